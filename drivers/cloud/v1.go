@@ -1,0 +1,52 @@
+package cloud
+
+import (
+	"context"
+	"errors"
+	"net/http"
+
+	"github.com/gophercloud/gophercloud/v2"
+)
+
+// V1Provider is what [FromV1] needs of gophercloud v1's *ProviderClient or *ServiceClient.
+type V1Provider interface {
+	Token() string
+	Reauthenticate(previousToken string) error
+}
+
+// FromV1 returns a v2 networking client that shares the login of a gophercloud
+// v1 client, which needs AllowReauth for the token to be renewed:
+//
+//	client, err := cloud.FromV1(network, network.Endpoint, network.HTTPClient.Transport)
+//
+// Pass v1's transport to keep its TLS settings, or nil for this package's.
+// FromV1 makes no call, and fails only on a missing provider or a malformed endpoint.
+func FromV1(v1 V1Provider, endpoint string, transport http.RoundTripper) (*gophercloud.ServiceClient, error) {
+	if v1 == nil {
+		return nil, errors.New("the gophercloud v1 provider is nil")
+	}
+	if err := checkURL("endpoint", endpoint); err != nil {
+		return nil, err
+	}
+	if transport == nil {
+		transport = newTransport(nil)
+	}
+	provider := newProvider(transport)
+	provider.SetToken(v1.Token())
+	provider.ReauthFunc = func(ctx context.Context) error {
+		// v1's login takes no context, and must not hold up every caller for good.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), loginTimeout)
+		defer cancel()
+		done := make(chan error, 1)
+		// Given the refused token, v1 skips the login if it already has a newer one.
+		go func() { done <- v1.Reauthenticate(provider.Token()) }()
+		select {
+		case err := <-done:
+			provider.SetToken(v1.Token())
+			return err
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return networkClient(provider, endpoint), nil
+}
