@@ -1,0 +1,244 @@
+package cloud_test
+
+import (
+	"cmp"
+	"encoding/pem"
+	"fmt"
+	"io"
+	"log"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/portpool/portpool/drivers/cloud"
+)
+
+const (
+	plainFile = `clouds:
+  prod:
+    auth:
+      auth_url: $URL/v3
+      username: ada
+      password: s3cret
+      project_id: p1
+      user_domain_name: Staff
+`
+	adaOfStaff    = `"name": "ada", "domain": {"name": "Staff"}`
+	adaOfDefault  = `"name": "ada", "domain": {"id": "default"}`
+	projectByID   = `"id": "p1"`
+	appCredential = `{"identity": {"methods": ["application_credential"], "application_credential": {"id": "ac1", "secret": "s3cret"}}}`
+)
+
+func passwordLogin(user, password, project string) string {
+	return fmt.Sprintf(`{"identity": {"methods": ["password"], "password": {"user": {%s, "password": %q}}},
+		"scope": {"project": {%s}}}`, user, password, project)
+}
+
+var plainLogin = passwordLogin(adaOfStaff, "s3cret", projectByID)
+
+func edited(from, to string) string { return strings.Replace(plainFile, from, to, 1) }
+
+type form struct {
+	clouds, secure, public, env string
+	login, endpoint             string // what the cloud must see; by default plainLogin and north-public
+}
+
+func (f form) check(t *testing.T, name string) {
+	isolate(t)
+	m := startMockCloud(t)
+	m.install(t, map[string]string{"clouds.yaml": f.clouds, "secure.yaml": f.secure, "clouds-public.yaml": f.public})
+	m.setenv(t, f.env)
+
+	client, err := cloud.Connect(t.Context(), name)
+	require.NoError(t, err)
+	endpoint, err := callNeutron(t, client)
+	require.NoError(t, err)
+	assert.Equal(t, cmp.Or(f.endpoint, "north-public"), endpoint)
+	require.Len(t, m.seenLogins(), 1)
+	assert.JSONEq(t, cmp.Or(f.login, plainLogin), m.seenLogins()[0])
+}
+
+func TestEveryFormOfCloudsYAMLLogsIn(t *testing.T) {
+	const horizon = `# Downloaded from the dashboard.
+clouds:
+  prod:
+    auth:
+      auth_url: $URL/v3/
+      username: "ada"
+      project_id: p1
+      project_name: "web"
+      user_domain_name: "Staff"
+    region_name: "north"
+    interface: "public"
+    identity_api_version: 3
+`
+	for name, f := range map[string]form{
+		"Horizon's, with the password in secure.yaml": {clouds: horizon, secure: "clouds: {prod: {auth: {password: s3cret}}}"},
+		"Horizon's, with the password in OS_PASSWORD": {clouds: horizon, env: "OS_PASSWORD=s3cret"},
+		"secure.yaml over clouds.yaml":                {clouds: edited("s3cret", "old"), secure: "clouds: {prod: {auth: {password: s3cret}}}"},
+		"the file over another openrc":                {clouds: plainFile, env: "OS_PASSWORD=other OS_USERNAME=bob"},
+		"a project name with only the user's domain": {
+			clouds: edited("project_id: p1", "project_name: web"),
+			login:  passwordLogin(adaOfStaff, "s3cret", `"name": "web", "domain": {"name": "Staff"}`),
+		},
+		"user and project in different domains": {
+			clouds: edited("project_id: p1", "project_name: web\n      project_domain_id: d2"),
+			login:  passwordLogin(adaOfStaff, "s3cret", `"name": "web", "domain": {"id": "d2"}`),
+		},
+		"one domain for both": {clouds: edited("user_domain_name", "domain_name")},
+		"a user's id beside the name": {
+			clouds: plainFile + "      user_id: u1\n",
+			login:  passwordLogin(`"id": "u1"`, "s3cret", projectByID),
+		},
+		"application credential": {
+			clouds: `clouds: {prod: {auth_type: v3applicationcredential,
+  auth: {auth_url: "$URL", application_credential_id: ac1, application_credential_secret: s3cret}}}`,
+			env:   "OS_PASSWORD=other",
+			login: appCredential,
+		},
+		"DevStack's": {
+			clouds: `clouds:
+  prod:
+    auth: {auth_url: "$URL/identity", password: s3cret, project_domain_id: default, project_name: demo,
+      user_domain_id: default, username: ada}
+    identity_api_version: '3'
+    region_name: north
+    volume_api_version: '3'
+`,
+			login: passwordLogin(adaOfDefault, "s3cret", `"name": "demo", "domain": {"id": "default"}`),
+		},
+		"a password of digits":     {clouds: edited("s3cret", "0012"), login: passwordLogin(adaOfStaff, "0012", projectByID)},
+		"saved on Windows":         {clouds: "\ufeff" + strings.ReplaceAll(plainFile, "\n", "\r\n")},
+		"an oddity in other cloud": {clouds: plainFile + "  other: [1]\n"},
+		"lists for other services": {clouds: plainFile + "    networks: [{name: ext}]\n"},
+		"shared through an anchor": {clouds: edited("prod:", "base: &base") + "  prod: {<<: *base, region_name: south}\n", endpoint: "south-public"},
+		"a profile": {
+			clouds: edited("      auth_url: $URL/v3\n", "") + "    profile: acme\n",
+			public: `public-clouds: {acme: {auth: {auth_url: "$URL"}}}`,
+		},
+		"internalURL":          {clouds: plainFile + "    endpoint_type: internalURL\n", endpoint: "north-internal"},
+		"a list of regions":    {clouds: plainFile + "    regions: [south, north]\n", endpoint: "south-public"},
+		"an endpoint override": {clouds: plainFile + "    network_endpoint_override: $URL/proxy\n", endpoint: "proxy"},
+		"OS_REGION_NAME picks a region and its values": {
+			clouds:   plainFile + "    regions: [south, {name: north, values: {interface: internal}}]\n",
+			env:      "OS_REGION_NAME=north",
+			endpoint: "north-internal",
+		},
+	} {
+		t.Run(name, func(t *testing.T) { f.check(t, "prod") })
+	}
+}
+
+func TestEveryFormOfOpenrcLogsIn(t *testing.T) {
+	const base = "OS_AUTH_URL=$URL/v3 OS_USERNAME=ada OS_PASSWORD=s3cret OS_USER_DOMAIN_NAME=Staff "
+	const credential = "OS_APPLICATION_CREDENTIAL_ID=ac1 OS_APPLICATION_CREDENTIAL_SECRET=s3cret "
+	for name, f := range map[string]form{
+		"project domain by name": {
+			env:   base + "OS_PROJECT_NAME=web OS_PROJECT_DOMAIN_NAME=Shop",
+			login: passwordLogin(adaOfStaff, "s3cret", `"name": "web", "domain": {"name": "Shop"}`),
+		},
+		"project domain by id": {
+			env:   base + "OS_TENANT_NAME=web OS_PROJECT_DOMAIN_ID=d2",
+			login: passwordLogin(adaOfStaff, "s3cret", `"name": "web", "domain": {"id": "d2"}`),
+		},
+		"Horizon's":              {env: base + "OS_PROJECT_ID=p1 OS_PROJECT_NAME=web OS_PROJECT_DOMAIN_ID=d2 OS_INTERFACE=public"},
+		"saved on Windows":       {env: strings.ReplaceAll(base+"OS_PROJECT_ID=p1 ", " ", "\r ")},
+		"application credential": {env: credential + "OS_AUTH_URL=$URL", login: appCredential},
+		"application credential by name": {
+			env: base + "OS_APPLICATION_CREDENTIAL_NAME=pool OS_APPLICATION_CREDENTIAL_SECRET=x",
+			login: `{"identity": {"methods": ["application_credential"],
+				"application_credential": {"name": "pool", "secret": "x", "user": {` + adaOfStaff + `}}}}`,
+		},
+		"application credential sourced after a password": {
+			env: base + credential + "OS_PROJECT_ID=p1 OS_AUTH_TYPE=v3applicationcredential", login: appCredential,
+		},
+		"password sourced after an application credential": {env: base + credential + "OS_PROJECT_ID=p1 OS_AUTH_TYPE=password"},
+		"a token": {
+			env:   base + "OS_PROJECT_ID=p1 OS_AUTH_TYPE=token OS_TOKEN=t0",
+			login: `{"identity": {"methods": ["token"], "token": {"id": "t0"}}, "scope": {"project": {"id": "p1"}}}`,
+		},
+		"OS_CLOUD comes first": {clouds: plainFile, env: "OS_CLOUD=prod OS_AUTH_URL=$URL/other OS_USERNAME=bob"},
+	} {
+		t.Run(name, func(t *testing.T) { f.check(t, "") })
+	}
+}
+
+func TestSecureYAMLIsFoundBesideANamedFile(t *testing.T) {
+	isolate(t)
+	dir := t.TempDir()
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "mine.yaml"), []byte("clouds: {prod: {}}"), 0o600))
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "secure.yaml"), []byte("clouds: {prod: {auth: {password: x}}}"), 0o600))
+	t.Setenv("OS_CLIENT_CONFIG_FILE", filepath.Join(dir, "mine.yaml"))
+
+	credentials, err := cloud.Load("prod")
+	require.NoError(t, err)
+	assert.Equal(t, "x", credentials.Password)
+}
+
+func TestAPrivateCertificateIsTrustedOnlyWhenTheFileSaysSo(t *testing.T) {
+	for setting, trusted := range map[string]bool{
+		"":                                   false,
+		"verify: true":                       false,
+		"verify: False":                      true,
+		"insecure: yes":                      true,
+		"cacert: ~/.config/openstack/ca.pem": true,
+	} {
+		t.Run(setting, func(t *testing.T) {
+			isolate(t)
+			m := newMockCloud(t)
+			m.Config.ErrorLog = log.New(io.Discard, "", 0)
+			m.StartTLS()
+			m.install(t, map[string]string{
+				"clouds.yaml": plainFile + "    " + setting,
+				"ca.pem":      string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: m.Certificate().Raw})),
+			})
+
+			client, err := cloud.Connect(t.Context(), "prod")
+			if !trusted {
+				assert.ErrorContains(t, err, "certificate")
+				return
+			}
+			require.NoError(t, err)
+			_, err = callNeutron(t, client)
+			assert.NoError(t, err)
+		})
+	}
+}
+
+func TestAFaultyCloudIsRefusedWithItsCause(t *testing.T) {
+	for cause, file := range map[string]string{
+		`which has the clouds ["test"]`:             edited("prod", "test"),
+		"clouds.yaml: yaml: line 2":                 edited("  prod", "\tprod"),
+		"auth_url is not set":                       "clouds: {prod: {region_name: north}}",
+		`auth_url "keystone/v3" is not an http://`:  edited("$URL", "keystone"),
+		"no password, application credential":       edited("password: s3cret", "password:"),
+		"needs username or user_id":                 edited("username", "usrname"),
+		"application_credential_secret is not set":  plainFile + "      application_credential_id: ac1",
+		`auth_type "v3oidcpassword" is not support`: plainFile + "    auth_type: v3oidcpassword",
+		`interface "private" is not`:                plainFile + "    interface: private",
+		`region_name "east"`:                        plainFile + "    region_name: east",
+		`verify "maybe" is not true or false`:       plainFile + "    verify: maybe",
+		"cacert: open missing.pem":                  plainFile + "    cacert: missing.pem",
+		"no PEM certificate":                        plainFile + "    cacert: ~/.config/openstack/clouds.yaml",
+		"key is set without cert":                   plainFile + "    key: client.key",
+		"but got 401":                               edited("s3cret", "wrong-s3cret"),
+	} {
+		t.Run(cause, func(t *testing.T) {
+			isolate(t)
+			startMockCloud(t).install(t, map[string]string{"clouds.yaml": file})
+			_, err := cloud.Connect(t.Context(), "prod")
+			require.ErrorContains(t, err, cause)
+			assert.NotContains(t, err.Error(), "s3cret")
+		})
+	}
+}
+
+func TestNoCloudAndNoOpenrcIsErrNoCredentials(t *testing.T) {
+	isolate(t)
+	_, err := cloud.Load("")
+	assert.ErrorIs(t, err, cloud.ErrNoCredentials)
+}
