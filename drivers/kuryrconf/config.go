@@ -1,0 +1,191 @@
+// Package kuryrconf turns a kuryr-kubernetes configuration file into a pool.
+//
+// [Load] reads the file into a [Config], which the program may adjust, and
+// [Config.NewManager] builds the Manager. docs/kuryr-conf.md lists the options.
+package kuryrconf
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/hashicorp/go-multierror"
+
+	"github.com/portpool/portpool/drivers/cloud"
+	"github.com/portpool/portpool/pool"
+)
+
+// Config is what a kuryr.conf says, with Kuryr's defaults for the rest.
+type Config struct {
+	// Pool has the sizes, cool-down, tags and port naming. Add Held, Logger and
+	// the like before NewManager.
+	Pool pool.Config
+	// Spec has the project, subnet and groups of [neutron_defaults]. Add the Host.
+	Spec pool.Spec
+	// DefaultVIF is the driver of hosts that name none.
+	DefaultVIF VIF
+	// Pooled has a key for each driver in use, and says whether its ports are pooled.
+	Pooled map[VIF]bool
+	// NodeSubnetIDs are the subnets on which NestedVLAN looks for VMs.
+	NodeSubnetIDs []string
+	// Credentials come from [neutron], and are nil if the file has none.
+	Credentials *cloud.Credentials
+	// Warnings name the options that were adjusted or have no effect. Log them.
+	Warnings []string
+}
+
+// Load reads a file. id becomes [pool.Config.ID], which Kuryr has no option for.
+// The error for a faulty file matches [pool.ErrInvalid] and names the section,
+// option and value of every fault.
+func Load(path, id string) (*Config, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	c, err := Parse(file, id)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return c, nil
+}
+
+// Parse is [Load] for text that is not in a file, such as a ConfigMap's.
+func Parse(text io.Reader, id string) (*Config, error) {
+	all, err := readINI(text)
+	if err != nil {
+		return nil, err
+	}
+	r := &reader{sections: all}
+	c := &Config{Pool: r.poolConfig(id), Spec: r.spec(), Credentials: r.credentials()}
+	c.DefaultVIF, c.Pooled = r.drivers()
+	c.Pool.NoPool = !c.Pooled[NeutronVIF] && !c.Pooled[NestedVLAN]
+	if _, ok := c.Pooled[NestedVLAN]; ok {
+		c.NodeSubnetIDs = r.nodeSubnets()
+	}
+	r.warnOfIgnoredOptions()
+	c.Warnings = r.warnings
+	if err := r.faults.ErrorOrNil(); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// largestBatch is the most that pool.New accepts.
+const largestBatch = 500
+
+func (r *reader) poolConfig(id string) pool.Config {
+	minimum, batch := r.option("vif_pool", "ports_pool_min"), r.option("vif_pool", "ports_pool_batch")
+	c := pool.DefaultConfig(id)
+	c.Min = r.count(minimum, 5)
+	c.Max = r.count(r.option("vif_pool", "ports_pool_max"), 0)
+	c.Batch = r.count(batch, 10)
+	c.CoolDown = time.Duration(r.count(r.option("vif_pool", "ports_pool_update_frequency"), 20)) * time.Second
+	c.IdleTTL = 0 // Kuryr keeps idle ports for good.
+	c.NamePorts = r.boolean(r.option("kubernetes", "port_debug"))
+	c.Tags = r.option("neutron_defaults", "resource_tags").list()
+
+	// Kuryr accepts sizes that contradict each other.
+	if c.Max > 0 && c.Min > c.Max {
+		c.Min = c.Max
+		r.warn(minimum, "above ports_pool_max; using %d", c.Min)
+	}
+	switch {
+	case c.Batch == 0:
+		c.Batch = min(max(c.Min, 1), largestBatch)
+		r.warn(batch, "a refill needs at least one port; using %d", c.Batch)
+	case c.Max > 0 && c.Batch > c.Max && c.Max <= largestBatch:
+		c.Batch = c.Max
+		r.warn(batch, "above ports_pool_max; using %d", c.Batch)
+	case c.Batch > largestBatch:
+		c.Batch = largestBatch
+		r.warn(batch, "too many for one call; using %d", c.Batch)
+	}
+	return c
+}
+
+func (r *reader) spec() pool.Spec {
+	spec := pool.Spec{
+		ProjectID:        r.word(r.option("neutron_defaults", "project")),
+		SecurityGroupIDs: r.ids(r.option("neutron_defaults", "pod_security_groups")),
+	}
+	if subnet := r.word(r.option("neutron_defaults", "pod_subnet")); subnet != "" {
+		spec.SubnetIDs = []string{subnet}
+	}
+	return spec
+}
+
+func (r *reader) nodeSubnets() []string {
+	o := r.orDeprecated(r.option("pod_vif_nested", "worker_nodes_subnets"),
+		r.option("pod_vif_nested", "worker_nodes_subnet"), r.option("neutron_defaults", "worker_nodes_subnet"))
+	if o.value == "" {
+		r.warn(o, "VMs are looked for on every subnet")
+	}
+	return r.ids(o)
+}
+
+func (r *reader) credentials() *cloud.Credentials {
+	section := "neutron"
+	options := r.authOptions(section)
+	if shared := r.option(section, "auth_section"); shared.value != "" {
+		section = strings.ToLower(shared.value)
+		if r.sections[section] == nil {
+			r.fault(shared, "the file has no such section")
+		}
+		maps.Copy(options, r.authOptions(section))
+	}
+	c, err := cloud.ParseOptions(options)
+	if err != nil {
+		r.faults = multierror.Append(r.faults, invalid("[%s] %v", section, err))
+	}
+	if c.AuthURL == "" && (c.Endpoint == "" || options["auth_type"] == "") {
+		if c.Password != "" || c.ApplicationCredentialSecret != "" {
+			r.fault(r.option(section, "auth_url"), "the other credentials need it")
+		}
+		return nil
+	}
+	return &c
+}
+
+func (r *reader) authOptions(section string) map[string]string {
+	options := map[string]string{}
+	for name := range r.sections[section] {
+		if name == "password" || name == "application_credential_secret" {
+			options[name] = r.sections.secret(section, name)
+		} else {
+			options[name] = r.sections.text(section, name)
+		}
+	}
+	if preferred := r.option(section, "valid_interfaces").list(); len(preferred) > 0 {
+		options["interface"] = preferred[0]
+	}
+	return options
+}
+
+func (r *reader) warnOfIgnoredOptions() {
+	// These choose a pod's Spec, which is the calling program's business.
+	for _, driver := range []struct{ name, usual string }{
+		{"pod_project_driver", "default"},
+		{"pod_subnets_driver", "default"},
+		{"pod_security_groups_driver", "default"},
+		{"multi_vif_drivers", "noop"},
+	} {
+		if o := r.option("kubernetes", driver.name); o.value != "" && o.value != driver.usual {
+			r.warn(o, "ignored; pods get the project, subnet and groups that the program asks for")
+		}
+	}
+	// All of [vif_pool] is ours, so anything else there is a slip.
+	known := []string{
+		"ports_pool_min", "ports_pool_max", "ports_pool_batch", "ports_pool_update_frequency",
+		"vif_pool_mapping", "pools_vif_drivers",
+	}
+	for _, name := range slices.Sorted(maps.Keys(r.sections["vif_pool"])) {
+		if !slices.Contains(known, name) {
+			r.warn(r.option("vif_pool", name), "not an option of this section; ignored")
+		}
+	}
+}
