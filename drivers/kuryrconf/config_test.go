@@ -60,6 +60,7 @@ func TestAnEmptyFileHasKuryrsDefaults(t *testing.T) {
 		Pool:       want,
 		DefaultVIF: bareMetal,
 		Pooled:     pooled{bareMetal: false},
+		Warnings:   []string{"[kubernetes] vif_pool_driver (not set): as in Kuryr, that means noop, so neutron-vif ports are not pooled"},
 	}, parse(t, ""))
 }
 
@@ -81,6 +82,7 @@ func TestEveryWayOfWritingAFileReadsTheSame(t *testing.T) {
 		"a byte-order mark":         "\ufeff" + clean,
 		"UTF-16":                    utf16,
 		"CRLF":                      replace("\n", "\r\n"),
+		"CR":                        replace("\n", "\r"),
 		"no last line end":          strings.TrimSpace(clean),
 		"double quotes":             replace(` = (.*)`, ` = "$1"`),
 		"single quotes":             replace(` = (.*)`, ` = '$1'`),
@@ -140,7 +142,7 @@ func TestDriversArePairedAsInKuryr(t *testing.T) {
 
 func TestDeprecatedNamesForTheNodeSubnetWorkWithAWarning(t *testing.T) {
 	for _, section := range []string{"[pod_vif_nested]", "[neutron_defaults]"} {
-		c := parse(t, "[kubernetes]\npod_vif_driver=nested-vlan\n"+section+"\nworker_nodes_subnet=s1")
+		c := parse(t, "[kubernetes]\nvif_pool_driver=nested\npod_vif_driver=nested-vlan\n"+section+"\nworker_nodes_subnet=s1")
 		assert.Equal(t, []string{"s1"}, c.NodeSubnetIDs)
 		assert.Equal(t, []string{section + ` worker_nodes_subnet = "s1": deprecated; use [pod_vif_nested] worker_nodes_subnets`}, c.Warnings)
 	}
@@ -157,7 +159,7 @@ func TestContradictingSizesAreAdjustedWithAWarning(t *testing.T) {
 		"ports_pool_batch=900":                  {5, 500, `[vif_pool] ports_pool_batch = "900": too many for one call; using 500`},
 		"port_pool_min=1":                       {5, 10, `[vif_pool] port_pool_min = "1": not an option of this section; ignored`},
 	} {
-		c := parse(t, "[vif_pool]\n"+text)
+		c := parse(t, "[kubernetes]\nvif_pool_driver=neutron\n[vif_pool]\n"+text)
 		assert.Equal(t, want.min, c.Pool.Min, text)
 		assert.Equal(t, want.batch, c.Pool.Batch, text)
 		assert.Equal(t, []string{want.warning}, c.Warnings)
@@ -165,7 +167,7 @@ func TestContradictingSizesAreAdjustedWithAWarning(t *testing.T) {
 }
 
 func TestDriversThatChooseAPodsNetworkAreReportedAsIgnored(t *testing.T) {
-	c := parse(t, "[kubernetes]\npod_subnets_driver=namespace\npod_project_driver=default")
+	c := parse(t, "[kubernetes]\nvif_pool_driver=noop\npod_subnets_driver=namespace\npod_project_driver=default")
 	require.Len(t, c.Warnings, 1)
 	assert.Contains(t, c.Warnings[0], `pod_subnets_driver = "namespace": ignored`)
 }

@@ -64,6 +64,9 @@ func (r *reader) drivers() (fallback VIF, pooled map[VIF]bool) {
 		return NestedVLAN, pooled
 	}
 	poolOption := r.option("kubernetes", "vif_pool_driver")
+	if poolOption.value == "" {
+		r.warn(poolOption, "as in Kuryr, that means noop, so %s ports are not pooled", fallback)
+	}
 	if pooled[fallback], err = parsePool(cmp.Or(poolOption.value, "noop"), fallback); err != nil {
 		r.fault(poolOption, "%v (see pod_vif_driver)", err)
 	}

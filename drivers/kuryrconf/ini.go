@@ -15,6 +15,8 @@ import (
 // maxFileSize is far above Kuryr's fully commented sample, which has some 50 kB.
 const maxFileSize = 4 << 20
 
+var lineEnd = regexp.MustCompile(`\r\n?|\n`)
+
 // sections holds raw values by section and option, both in lower case.
 type sections map[string]map[string]string
 
@@ -26,7 +28,7 @@ func readINI(r io.Reader) (sections, error) {
 	if len(data) > maxFileSize {
 		return nil, invalid("the file is larger than %d MiB", maxFileSize>>20)
 	}
-	lines := unindent(strings.Split(string(data), "\n"))
+	lines := unindent(lineEnd.Split(string(data), -1))
 	// As in oslo.config, a password may hold " #" or end in a backslash.
 	file, err := ini.LoadSources(ini.LoadOptions{
 		Insensitive:                true,
