@@ -1,0 +1,114 @@
+package v1
+
+import (
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// MainInterface is the name of the interface that carries a pod's default route.
+const MainInterface = "eth0"
+
+// PodPort records the Neutron ports that one pod holds. Its name is the pod's
+// UID. It appears once all of the pod's ports are ready to be plugged, and goes
+// once the pod has stopped.
+type PodPort struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitzero"`
+
+	Spec PodPortSpec `json:"spec"`
+}
+
+// PodPortSpec is the content of a [PodPort].
+type PodPortSpec struct {
+	Pod PodReference `json:"pod"`
+	// NodeName can be used in a field selector, as spec.nodeName.
+	NodeName string `json:"nodeName"`
+	// Interfaces starts with [MainInterface].
+	Interfaces []Interface `json:"interfaces"`
+	// KeepSecurityGroups is set for a pod taken over from Kuryr, until an
+	// annotation chooses its groups.
+	KeepSecurityGroups bool `json:"keepSecurityGroups,omitempty"`
+}
+
+// PodReference identifies a pod.
+type PodReference struct {
+	Namespace string    `json:"namespace"`
+	Name      string    `json:"name"`
+	UID       types.UID `json:"uid"`
+}
+
+// Interface is one port, with all that a CNI plugin needs to plug it.
+type Interface struct {
+	// Name is the interface's name in the pod.
+	Name   string `json:"name"`
+	PortID string `json:"portID"`
+	// MAC is empty, like the fields below, only for a port that was already
+	// unusable when it was taken over from Kuryr.
+	MAC       string    `json:"mac,omitempty"`
+	NetworkID string    `json:"networkID,omitempty"`
+	MTU       int       `json:"mtu,omitempty"`
+	Addresses []Address `json:"addresses,omitempty"`
+	// TrunkID and VLAN are set on a VM, and empty on bare metal.
+	TrunkID string `json:"trunkID,omitempty"`
+	VLAN    int    `json:"vlan,omitempty"`
+	// VIFType and VIFDetails are Neutron's binding:vif_type and binding:vif_details.
+	VIFType          string                `json:"vifType,omitempty"`
+	VIFDetails       *runtime.RawExtension `json:"vifDetails,omitempty"`
+	SecurityGroupIDs []string              `json:"securityGroupIDs,omitempty"`
+	// Active says that Neutron has reported the port ACTIVE for this pod.
+	Active bool `json:"active"`
+}
+
+// Address is one of a port's addresses, with the settings of its subnet.
+type Address struct {
+	SubnetID string `json:"subnetID"`
+	// CIDR is the address with the subnet's length, such as 10.0.0.5/24.
+	CIDR    string   `json:"cidr"`
+	Gateway string   `json:"gateway,omitempty"`
+	Routes  []Route  `json:"routes,omitempty"`
+	DNS     []string `json:"dns,omitempty"`
+}
+
+// Route is one of a subnet's host routes.
+type Route struct {
+	Destination string `json:"destination"`
+	NextHop     string `json:"nextHop"`
+}
+
+// PodPortList is a list of [PodPort].
+type PodPortList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitzero"`
+
+	Items []PodPort `json:"items"`
+}
+
+// Owner returns the pool's name for the holder of one of the pod's interfaces:
+// namespace/name/uid/interface. A long pod name is cut, to fit a port's name.
+func (p PodReference) Owner(interfaceName string) string {
+	const maxName = 128
+	name := p.Name[:min(len(p.Name), maxName)]
+	return strings.Join([]string{p.Namespace, name, string(p.UID), interfaceName}, "/")
+}
+
+// OwnerUID returns the pod's UID from a result of [PodReference.Owner], and
+// false for any other text.
+func OwnerUID(owner string) (types.UID, bool) {
+	parts := strings.Split(owner, "/")
+	if len(parts) != 4 {
+		return "", false
+	}
+	return types.UID(parts[2]), true
+}
+
+// Owners returns the owner of each interface, in order.
+func (p *PodPort) Owners() []string {
+	owners := make([]string, len(p.Spec.Interfaces))
+	for i, iface := range p.Spec.Interfaces {
+		owners[i] = p.Spec.Pod.Owner(iface.Name)
+	}
+	return owners
+}
