@@ -1,0 +1,105 @@
+// Portpool is a CNI plugin that plugs the Neutron ports which the example
+// controller has recorded for a pod. docs/cni.md is its manual.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"os/signal"
+	"runtime"
+	"syscall"
+
+	"github.com/containernetworking/cni/pkg/skel"
+	"github.com/containernetworking/cni/pkg/types"
+	"github.com/containernetworking/cni/pkg/version"
+	k8stypes "k8s.io/apimachinery/pkg/types"
+)
+
+// errNotAvailable is the code with which STATUS says that ADD would fail.
+const errNotAvailable = 50
+
+// The main thread must never be lent to code that enters a pod's namespace.
+func init() { runtime.LockOSThread() }
+
+func main() {
+	log.SetPrefix("portpool: ")
+	log.SetFlags(0)
+	skel.PluginMainFuncs(skel.CNIFuncs{
+		Add: operation(add),
+		Del: operation(func(ctx context.Context, c *config, args *skel.CmdArgs) error {
+			return c.plugin(nil).del(ctx, idOf(args))
+		}),
+		Check: operation(func(ctx context.Context, c *config, args *skel.CmdArgs) error {
+			return c.plugin(nil).check(ctx, idOf(args), args.Netns)
+		}),
+		GC: operation(func(ctx context.Context, c *config, _ *skel.CmdArgs) error {
+			return c.plugin(nil).gc(ctx, c.ValidAttachments)
+		}),
+		Status: operation(status),
+	}, version.PluginSupports("0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0"), "CNI plugin portpool")
+}
+
+func operation(do func(context.Context, *config, *skel.CmdArgs) error) func(*skel.CmdArgs) error {
+	return func(args *skel.CmdArgs) error {
+		c, err := parseConfig(args.StdinData)
+		if err != nil {
+			return err
+		}
+		ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+		defer stop()
+		ctx, cancel := context.WithTimeout(ctx, c.timeout())
+		defer cancel()
+		return do(ctx, c, args)
+	}
+}
+
+// plugin takes a source only for ADD: the other operations stay on the node.
+func (c *config) plugin(s source) plugin {
+	return plugin{source: s, wiring: c.node(), store: c.store(), wait: c.Wait}
+}
+
+func idOf(args *skel.CmdArgs) attachmentID {
+	return attachmentID{ContainerID: args.ContainerID, IfName: args.IfName}
+}
+
+func add(ctx context.Context, c *config, args *skel.CmdArgs) error {
+	pod, err := podUID(args.Args)
+	if err != nil {
+		return types.NewError(types.ErrInvalidEnvironmentVariables, "CNI_ARGS must name the pod in K8S_POD_UID", err.Error())
+	}
+	if c.RawPrevResult != nil {
+		return types.NewError(types.ErrInvalidNetworkConfig, "portpool must be the first plugin in its list", "")
+	}
+	result, err := c.plugin(c.source()).add(ctx, idOf(args), args.Netns, pod)
+	if err != nil {
+		return err
+	}
+	return types.PrintResult(result, c.CNIVersion)
+}
+
+func podUID(cniArgs string) (k8stypes.UID, error) {
+	args := struct {
+		types.CommonArgs
+		K8S_POD_UID types.UnmarshallableString //nolint:revive // LoadArgs goes by the field's name
+	}{CommonArgs: types.CommonArgs{IgnoreUnknown: true}}
+	if err := types.LoadArgs(cniArgs, &args); err != nil {
+		return "", err
+	}
+	if args.K8S_POD_UID == "" {
+		return "", errors.New("it is missing or empty")
+	}
+	return k8stypes.UID(args.K8S_POD_UID), nil
+}
+
+// status looks only at the node. A controller or API server that is away must
+// not turn every node NotReady.
+func status(ctx context.Context, c *config, _ *skel.CmdArgs) error {
+	_, kubeErr := kubeAPI{kubeconfig: c.Kubeconfig}.client()
+	if err := errors.Join(kubeErr, c.node().ready(ctx)); err != nil {
+		return types.NewError(errNotAvailable, "cannot add pods", fmt.Sprint(err))
+	}
+	return nil
+}

@@ -1,0 +1,139 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+
+	"github.com/containernetworking/plugins/pkg/netlinksafe"
+	"github.com/containernetworking/plugins/pkg/ns"
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// node is the real wiring: a veth into Open vSwitch on bare metal, and a VLAN
+// interface on the trunk's NIC in a VM.
+type node struct {
+	ovs            openVSwitch
+	trunkInterface string
+}
+
+func (c *config) node() node {
+	return node{ovs: openVSwitch{database: c.OVSDB, defaultBridge: c.Bridge}, trunkInterface: c.TrunkInterface}
+}
+
+// ready takes a node with a trunk interface for a VM, and any other for bare metal.
+func (n node) ready(ctx context.Context) error {
+	if n.trunkInterface != "" {
+		_, err := n.trunk()
+		return err
+	}
+	return n.ovs.checkBridge(ctx)
+}
+
+func (n node) trunk() (netlink.Link, error) {
+	if n.trunkInterface == "" {
+		return nil, errors.New("the port is a subport, so the configuration must name a trunkInterface")
+	}
+	link, err := netlinksafe.LinkByName(n.trunkInterface)
+	if err != nil {
+		return nil, fmt.Errorf("trunkInterface %s: %w", n.trunkInterface, err)
+	}
+	return link, nil
+}
+
+func (n node) plug(ctx context.Context, netns string, p port) error {
+	pod, err := ns.GetNS(netns)
+	if err != nil {
+		return err
+	}
+	defer pod.Close()
+	if err := n.addLink(pod, p); err != nil {
+		return err
+	}
+	if err := pod.Do(func(ns.NetNS) error { return configure(p) }); err != nil {
+		return err
+	}
+	if p.VLAN != 0 {
+		return nil
+	}
+	userspace, err := n.ovs.addPort(ctx, p)
+	if err != nil || !userspace {
+		return err
+	}
+	return pod.Do(func(ns.NetNS) error { return computeChecksums(p.Name) })
+}
+
+// addLink makes the pod's interface right in its namespace, so that its name cannot clash on the node.
+func (n node) addLink(pod ns.NetNS, p port) error {
+	mac, err := net.ParseMAC(p.MAC)
+	if err != nil {
+		return err
+	}
+	attrs := netlink.NewLinkAttrs()
+	attrs.MTU = p.MTU
+	var link netlink.Link
+	if p.VLAN == 0 {
+		attrs.Name, attrs.Flags = p.HostName, net.FlagUp
+		veth := netlink.NewVeth(attrs)
+		veth.PeerName, veth.PeerHardwareAddr, veth.PeerNamespace = p.Name, mac, netlink.NsFd(pod.Fd())
+		link = veth
+	} else {
+		trunk, err := n.trunk()
+		if err != nil {
+			return err
+		}
+		if limit := trunk.Attrs().MTU; p.MTU > limit {
+			return fmt.Errorf("the network's MTU, %d, is above the %d of %s", p.MTU, limit, n.trunkInterface)
+		}
+		attrs.Name, attrs.HardwareAddr, attrs.Namespace = p.Name, mac, netlink.NsFd(pod.Fd())
+		attrs.ParentIndex = trunk.Attrs().Index
+		link = &netlink.Vlan{LinkAttrs: attrs, VlanId: p.VLAN}
+	}
+	if err := netlink.LinkAdd(link); errors.Is(err, unix.EOPNOTSUPP) {
+		return fmt.Errorf("the kernel has no %s interfaces: %w", link.Type(), err)
+	} else if err != nil {
+		return fmt.Errorf("add a %s interface: %w", link.Type(), err)
+	}
+	return nil
+}
+
+func (n node) awaitFlows(ctx context.Context, p port) error {
+	if !p.OVN {
+		return nil
+	}
+	return n.ovs.awaitOVN(ctx, p)
+}
+
+func (n node) check(ctx context.Context, netns string, p port) error {
+	if err := ns.WithNetNSPath(netns, func(ns.NetNS) error { return verify(p) }); err != nil || p.VLAN != 0 {
+		return err
+	}
+	return n.ovs.checkPort(ctx, p)
+}
+
+func (n node) unplug(ctx context.Context, netns string, p port) error {
+	if p.VLAN == 0 {
+		return errors.Join(n.ovs.deletePort(ctx, p), deleteLink(p.HostName, func(netlink.Link) bool { return true }))
+	}
+	err := ns.WithNetNSPath(netns, func(ns.NetNS) error {
+		// An ADD that failed because the name was taken must leave that interface alone.
+		return deleteLink(p.Name, func(link netlink.Link) bool { return link.Attrs().HardwareAddr.String() == p.MAC })
+	})
+	if errors.As(err, new(ns.NSPathNotExistErr)) || errors.As(err, new(ns.NSPathNotNSErr)) {
+		return nil // the interface went with its namespace
+	}
+	return err
+}
+
+func deleteLink(name string, ours func(netlink.Link) bool) error {
+	link, err := netlinksafe.LinkByName(name)
+	if err == nil && ours(link) {
+		err = netlink.LinkDel(link)
+	}
+	if errors.As(err, new(netlink.LinkNotFoundError)) || errors.Is(err, unix.ENODEV) {
+		return nil
+	}
+	return err
+}

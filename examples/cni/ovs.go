@@ -1,0 +1,73 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"os/exec"
+	"strconv"
+	"strings"
+)
+
+// openVSwitch drives the node's switch with ovs-vsctl, which every host that has one also has.
+type openVSwitch struct {
+	database      string // empty for ovs-vsctl's default
+	defaultBridge string
+}
+
+func (o openVSwitch) run(ctx context.Context, args ...string) (string, error) {
+	if o.database != "" {
+		args = append([]string{"--db=" + o.database}, args...)
+	}
+	var stderr bytes.Buffer
+	cmd := exec.CommandContext(ctx, "ovs-vsctl", args...) //nolint:gosec // no shell, and values are quoted
+	cmd.Stderr = &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		return "", fmt.Errorf("ovs-vsctl: %w: %s", cmp.Or(ctx.Err(), err), bytes.TrimSpace(stderr.Bytes()))
+	}
+	return strings.TrimSpace(string(out)), nil
+}
+
+func (o openVSwitch) bridge(p port) string { return cmp.Or(p.Bridge, o.defaultBridge) }
+
+// addPort returns once the switch has opened the veth, and says whether its datapath is in user space.
+func (o openVSwitch) addPort(ctx context.Context, p port) (userspace bool, err error) {
+	datapath, err := o.run(ctx,
+		"--", "add-port", o.bridge(p), p.HostName,
+		"--", "set", "Interface", p.HostName,
+		"external_ids:iface-id="+strconv.Quote(p.ID),
+		"external_ids:attached-mac="+strconv.Quote(p.MAC),
+		"external_ids:iface-status=active",
+		"--", "get", "Bridge", o.bridge(p), "datapath_type")
+	return datapath == "netdev", err
+}
+
+// deletePort does not wait for the switch, so that DEL works while ovs-vswitchd is down.
+func (o openVSwitch) deletePort(ctx context.Context, p port) error {
+	_, err := o.run(ctx, "--no-wait", "--", "--if-exists", "del-port", p.HostName)
+	return err
+}
+
+func (o openVSwitch) awaitOVN(ctx context.Context, p port) error {
+	_, err := o.run(ctx, "--", "wait-until", "Interface", p.HostName, "external_ids:ovn-installed=true")
+	return err
+}
+
+func (o openVSwitch) checkPort(ctx context.Context, p port) error {
+	out, err := o.run(ctx, "--", "port-to-br", p.HostName, "--", "get", "Interface", p.HostName, "external_ids:iface-id", "error")
+	if err != nil {
+		return err
+	}
+	have := strings.Fields(strings.ReplaceAll(out, `"`, ""))
+	if want := o.bridge(p) + " " + p.ID + " []"; strings.Join(have, " ") != want {
+		return fmt.Errorf("the bridge, port id and error of %s are %s, not [%s]", p.HostName, have, want)
+	}
+	return nil
+}
+
+func (o openVSwitch) checkBridge(ctx context.Context) error {
+	_, err := o.run(ctx, "--", "get", "Bridge", o.defaultBridge, "name")
+	return err
+}

@@ -1,0 +1,175 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/containernetworking/cni/pkg/types"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	k8stypes "k8s.io/apimachinery/pkg/types"
+
+	v1 "github.com/portpool/portpool/examples/controller/api/v1"
+	"github.com/portpool/portpool/examples/controller/nodeapi"
+)
+
+// world stands in for both the controller and the node. A step fails if it is in failures.
+type world struct {
+	record   *v1.PodPort
+	failures map[string]error
+	links    map[string]bool // by namespace and name
+	awaited  []string
+}
+
+func newPlugin(t *testing.T) (plugin, *world) {
+	w := &world{record: twoPorts(), failures: map[string]error{}, links: map[string]bool{}}
+	return plugin{source: w, wiring: w, store: store{dir: filepath.Join(t.TempDir(), "pods")}, wait: nodeapi.WaitAll}, w
+}
+
+func (w *world) Ports(context.Context, k8stypes.UID) (*v1.PodPort, error) {
+	return w.record, w.failures["ports"]
+}
+
+func (w *world) Plugged(context.Context, k8stypes.UID, nodeapi.WaitPolicy) error {
+	return w.failures["plugged"]
+}
+
+func (w *world) plug(_ context.Context, netns string, p port) error {
+	w.links[netns+"/"+p.Name] = true // also when it fails, as if half way
+	return w.failures["plug "+p.Name]
+}
+
+func (w *world) awaitFlows(_ context.Context, p port) error {
+	w.awaited = append(w.awaited, p.Name)
+	return nil
+}
+
+func (w *world) check(_ context.Context, netns string, p port) error {
+	if !w.links[netns+"/"+p.Name] {
+		return errors.New("missing")
+	}
+	return nil
+}
+
+func (w *world) unplug(_ context.Context, netns string, p port) error {
+	if err := w.failures["unplug "+p.Name]; err != nil {
+		return err
+	}
+	delete(w.links, netns+"/"+p.Name)
+	return nil
+}
+
+func addSandbox(t *testing.T, p plugin, name string) (attachmentID, error) {
+	id := attachmentID{ContainerID: name, IfName: "eth0"}
+	_, err := p.add(t.Context(), id, name, "uid")
+	return id, err
+}
+
+func mustAddSandbox(t *testing.T, p plugin, name string) attachmentID {
+	t.Helper()
+	id, err := addSandbox(t, p, name)
+	require.NoError(t, err)
+	return id
+}
+
+func assertNothingLeft(t *testing.T, p plugin, w *world) {
+	t.Helper()
+	files, _ := os.ReadDir(p.store.dir)
+	assert.Empty(t, files)
+	assert.Empty(t, w.links)
+}
+
+func codeOf(err error) uint {
+	if coded, ok := errors.AsType[*types.Error](err); ok {
+		return coded.Code
+	}
+	return types.ErrInternal
+}
+
+func TestAFailedAddLeavesNothingBehind(t *testing.T) {
+	for _, step := range []string{"ports", "plug eth0", "plug eth1", "plugged"} {
+		p, w := newPlugin(t)
+		w.failures[step] = assert.AnError
+		_, err := addSandbox(t, p, "a")
+		assert.ErrorIs(t, err, assert.AnError, step)
+		assertNothingLeft(t, p, w)
+	}
+}
+
+func TestATimeoutTellsTheRuntimeToTryAgain(t *testing.T) {
+	p, w := newPlugin(t)
+	w.failures["plugged"] = context.DeadlineExceeded
+	_, err := addSandbox(t, p, "a")
+	assert.Equal(t, types.ErrTryAgainLater, codeOf(err))
+}
+
+func TestDelFinishesWhatAFailedAddCouldNotUndo(t *testing.T) {
+	p, w := newPlugin(t)
+	w.failures["plugged"], w.failures["unplug eth0"] = assert.AnError, errors.New("switch is down")
+	id, err := addSandbox(t, p, "a")
+	require.ErrorContains(t, err, "switch is down")
+	require.Error(t, p.del(t.Context(), id))
+
+	clear(w.failures)
+	require.NoError(t, p.del(t.Context(), id))
+	require.NoError(t, p.del(t.Context(), id))
+	assertNothingLeft(t, p, w)
+}
+
+func TestARepeatedAddFailsAndSparesTheFirst(t *testing.T) {
+	p, _ := newPlugin(t)
+	id := mustAddSandbox(t, p, "a")
+	_, err := addSandbox(t, p, "a")
+	assert.ErrorContains(t, err, "already has eth0")
+	assert.NoError(t, p.check(t.Context(), id, "a"))
+}
+
+func TestAPortIsTakenFromItsLastSandboxWhoseLateDelDoesNoHarm(t *testing.T) {
+	p, w := newPlugin(t)
+	old := mustAddSandbox(t, p, "old")
+	mustAddSandbox(t, p, "new")
+	want := map[string]bool{"new/eth0": true, "new/eth1": true}
+	assert.Equal(t, want, w.links)
+
+	require.NoError(t, p.del(t.Context(), old))
+	assert.Equal(t, want, w.links)
+}
+
+func TestAVLANIDIsTakenFromASandboxWhosePortIsGone(t *testing.T) {
+	p, w := newPlugin(t)
+	onVM(w.record).Spec.Interfaces = w.record.Spec.Interfaces[:1]
+	mustAddSandbox(t, p, "old")
+	w.record.Spec.Interfaces[0].PortID = "another"
+	mustAddSandbox(t, p, "new")
+	assert.Equal(t, map[string]bool{"new/eth0": true}, w.links)
+}
+
+func TestActiveFromAnEarlierSandboxIsNotTrusted(t *testing.T) {
+	p, w := newPlugin(t)
+	w.record.Spec.Interfaces[1].Active = true
+	mustAddSandbox(t, p, "a")
+	assert.Equal(t, []string{"eth1"}, w.awaited)
+}
+
+func TestCheckNamesTheBrokenInterface(t *testing.T) {
+	p, w := newPlugin(t)
+	assert.Equal(t, types.ErrUnknownContainer, codeOf(p.check(t.Context(), sandbox1, "a")))
+
+	id := mustAddSandbox(t, p, "a")
+	delete(w.links, "a/eth1")
+	assert.EqualError(t, p.check(t.Context(), id, "a"), "eth1 (port port-1): missing")
+}
+
+func TestGCSparesValidAttachmentsAndGetsPastADamagedFile(t *testing.T) {
+	p, w := newPlugin(t)
+	mustAddSandbox(t, p, "stale")
+	require.NoError(t, os.WriteFile(filepath.Join(p.store.dir, "damaged.json"), []byte("{"), 0o600))
+	w.record.Spec.Interfaces[0].PortID, w.record.Spec.Interfaces[1].PortID = "port-2", "port-3"
+	valid := mustAddSandbox(t, p, "valid")
+
+	assert.ErrorContains(t, p.gc(t.Context(), []attachmentID{valid}), "damaged.json")
+	assert.Equal(t, map[string]bool{"valid/eth0": true, "valid/eth1": true}, w.links)
+}

@@ -1,0 +1,183 @@
+package main
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+
+	"github.com/containernetworking/cni/pkg/types"
+	current "github.com/containernetworking/cni/pkg/types/100"
+
+	v1 "github.com/portpool/portpool/examples/controller/api/v1"
+)
+
+// port is one interface of a pod, as it is to be plugged. It is stored with its attachment.
+type port struct {
+	ID string `json:"id"`
+	// Name is the interface in the pod.
+	Name string `json:"name"`
+	// HostName is the other end of the veth on bare metal; VLAN is set on a VM instead.
+	HostName string `json:"hostName,omitempty"`
+	VLAN     int    `json:"vlan,omitempty"`
+	// Bridge is empty unless Neutron names one.
+	Bridge    string    `json:"bridge,omitempty"`
+	OVN       bool      `json:"ovn,omitempty"`
+	MAC       string    `json:"mac"`
+	MTU       int       `json:"mtu"`
+	Addresses []address `json:"addresses"`
+	Routes    []route   `json:"routes,omitempty"`
+	DNS       []string  `json:"dns,omitempty"`
+}
+
+type address struct {
+	Prefix  netip.Prefix `json:"prefix"`
+	Gateway netip.Addr   `json:"gateway,omitzero"`
+}
+
+// route is on the link if it has no NextHop.
+type route struct {
+	Destination netip.Prefix `json:"destination"`
+	NextHop     netip.Addr   `json:"nextHop,omitzero"`
+	Metric      int          `json:"metric,omitempty"`
+}
+
+type vifDetails struct {
+	BridgeName   string            `json:"bridge_name"`
+	HybridPlug   bool              `json:"ovs_hybrid_plug"`
+	BoundDrivers map[string]string `json:"bound_drivers"`
+}
+
+// planPorts checks a whole record before anything is plugged. The main
+// interface takes the name that the runtime asks for.
+func planPorts(record *v1.PodPort, id attachmentID) ([]port, error) {
+	if len(record.Spec.Interfaces) == 0 {
+		return nil, errors.New("the pod's record has no interface")
+	}
+	ports := make([]port, len(record.Spec.Interfaces))
+	for i, iface := range record.Spec.Interfaces {
+		p := &ports[i]
+		*p = port{ID: iface.PortID, Name: iface.Name, VLAN: iface.VLAN, MTU: iface.MTU}
+		if i == 0 {
+			p.Name = id.IfName
+		}
+		if err := errors.Join(p.planLink(iface, id), p.planAddresses(iface.Addresses, i)); err != nil {
+			return nil, fmt.Errorf("%s (port %s): %w", iface.Name, iface.PortID, err)
+		}
+	}
+	return ports, nil
+}
+
+func (p *port) planLink(iface v1.Interface, id attachmentID) error {
+	mac, err := net.ParseMAC(iface.MAC)
+	if err != nil {
+		return fmt.Errorf("no usable MAC address: %q", iface.MAC)
+	}
+	p.MAC = mac.String()
+	if p.VLAN != 0 {
+		return nil
+	}
+	var details vifDetails
+	if iface.VIFDetails != nil {
+		if err := json.Unmarshal(iface.VIFDetails.Raw, &details); err != nil {
+			return fmt.Errorf("VIF details: %w", err)
+		}
+	}
+	if iface.VIFType != "ovs" {
+		return fmt.Errorf("the VIF type is %q, but only \"ovs\" and subports can be plugged", iface.VIFType)
+	}
+	if details.HybridPlug {
+		return errors.New("the port needs a hybrid plug, without which its security groups would not apply; use Neutron's openvswitch firewall driver")
+	}
+	// Named after the sandbox, not the port, so that a late DEL cannot hit the port's next user.
+	p.HostName = fmt.Sprintf("pp%.6x", sha256.Sum256([]byte(id.ContainerID+"/"+p.Name)))
+	p.Bridge = details.BridgeName
+	for _, driver := range details.BoundDrivers {
+		p.OVN = p.OVN || driver == "ovn"
+	}
+	return nil
+}
+
+// planAddresses gives default routes to the main interface alone, and lets
+// earlier interfaces win where two have a route to the same place.
+func (p *port) planAddresses(addresses []v1.Address, position int) error {
+	if len(addresses) == 0 {
+		return errors.New("no IP address")
+	}
+	var hostRoutes, defaults []route
+	for _, text := range addresses {
+		var a address
+		if err := errors.Join(a.Prefix.UnmarshalText([]byte(text.CIDR)), a.Gateway.UnmarshalText([]byte(text.Gateway))); err != nil || !a.Prefix.IsValid() {
+			return fmt.Errorf("bad address %q with gateway %q", text.CIDR, text.Gateway)
+		}
+		p.Addresses = append(p.Addresses, a)
+		p.DNS = append(p.DNS, text.DNS...)
+		if a.Gateway.IsValid() {
+			defaults = append(defaults, route{Destination: netip.PrefixFrom(a.Gateway, 0).Masked(), NextHop: a.Gateway})
+		}
+		for _, r := range text.Routes {
+			parsed, err := parseRoute(r)
+			if err != nil {
+				return err
+			}
+			hostRoutes = append(hostRoutes, parsed)
+		}
+	}
+	// As with Neutron's DHCP, a host route to everywhere replaces the gateway.
+	for _, r := range append(hostRoutes, defaults...) {
+		known := slices.ContainsFunc(p.Routes, func(other route) bool { return other.Destination == r.Destination })
+		if !known && (position == 0 || r.Destination.Bits() > 0) {
+			r.Metric = routeMetric(r, position)
+			p.Routes = append(p.Routes, r)
+		}
+	}
+	return nil
+}
+
+// routeMetric counts up from the kernel's default for the route's family.
+func routeMetric(r route, position int) int {
+	const ipv6Default = 1024
+	if r.Destination.Addr().Is6() {
+		return ipv6Default + position
+	}
+	return position
+}
+
+func parseRoute(r v1.Route) (route, error) {
+	destination, destinationErr := netip.ParsePrefix(r.Destination)
+	nextHop, nextHopErr := netip.ParseAddr(r.NextHop)
+	if destinationErr != nil || nextHopErr != nil {
+		return route{}, fmt.Errorf("bad route to %q via %q", r.Destination, r.NextHop)
+	}
+	if nextHop.IsUnspecified() {
+		nextHop = netip.Addr{}
+	}
+	return route{Destination: destination.Masked(), NextHop: nextHop}, nil
+}
+
+// addTo describes the port in a CNI result.
+func (p port) addTo(result *current.Result, netns string) {
+	index := len(result.Interfaces)
+	result.Interfaces = append(result.Interfaces, &current.Interface{Name: p.Name, Mac: p.MAC, Mtu: p.MTU, Sandbox: netns})
+	if p.HostName != "" {
+		result.Interfaces = append(result.Interfaces, &current.Interface{Name: p.HostName, Mtu: p.MTU})
+	}
+	for _, a := range p.Addresses {
+		result.IPs = append(result.IPs, &current.IPConfig{Interface: &index, Address: *ipNet(a.Prefix), Gateway: a.Gateway.AsSlice()})
+	}
+	for _, r := range p.Routes {
+		result.Routes = append(result.Routes, &types.Route{Dst: *ipNet(r.Destination), GW: r.NextHop.AsSlice(), Priority: r.Metric})
+	}
+	for _, server := range p.DNS {
+		if !slices.Contains(result.DNS.Nameservers, server) {
+			result.DNS.Nameservers = append(result.DNS.Nameservers, server)
+		}
+	}
+}
+
+func ipNet(prefix netip.Prefix) *net.IPNet {
+	return &net.IPNet{IP: prefix.Addr().AsSlice(), Mask: net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen())}
+}

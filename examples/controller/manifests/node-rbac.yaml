@@ -1,0 +1,17 @@
+# Lets the CNI plugin watch its pods' records with the kubelet's credentials.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: portpool-node
+rules:
+  - apiGroups: [portpool.io]
+    resources: [podports]
+    verbs: [watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: portpool-node
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: portpool-node}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:nodes"}
