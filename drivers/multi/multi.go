@@ -15,8 +15,9 @@ type Routes struct {
 	// Backends are keyed by the name that each gives in [pool.Target.Driver],
 	// such as neutron.Name and nested.Name.
 	Backends map[string]pool.Backend
-	// Default names the backend for hosts that DriverFor leaves open, and for
-	// ports that have no host yet. It may be empty if there is only one backend.
+	// Default names the backend for hosts that DriverFor leaves open. It may be
+	// empty if there is only one. It also makes the ports that have no host yet,
+	// unless it is no [pool.Binder] and another backend is.
 	Default string
 	// DriverFor names the backend for a [pool.Spec.Host], or "" for the default.
 	// It is called concurrently and for every request, so it must answer from

@@ -1,0 +1,157 @@
+package nested
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/portpool/portpool/internal/neutronapi"
+	"github.com/portpool/portpool/pool"
+)
+
+// List implements [pool.Backend]. Adoption takes only the subports of VMs that
+// are on the node subnets and among [pool.Adoption.Hosts]. With neither it is
+// [pool.ErrInvalid], since it would take those of other clusters in the project.
+func (b *Backend) List(ctx context.Context, query pool.Query) ([]pool.Observation, error) {
+	ours, err := b.adoptsFrom(ctx, query.Adopt)
+	if err != nil {
+		return nil, err
+	}
+	ports, err := b.api.Select(ctx, query)
+	if err != nil || len(ports) == 0 {
+		return nil, err
+	}
+	seats, err := b.seats(ctx, query, ports)
+	if err != nil {
+		return nil, err
+	}
+	if query.Adopt != nil {
+		ports = slices.DeleteFunc(ports, func(p neutronapi.Port) bool {
+			s, seated := seats[p.ID]
+			return !seated || !slices.ContainsFunc(s.vm.addresses, ours)
+		})
+	}
+	seen, err := b.api.Inspect(ctx, ports, neutronapi.MaxAge(query))
+	for i := range seen {
+		port := &seen[i]
+		s, seated := seats[port.Port.ID]
+		if !seated {
+			port.Defect = fmt.Errorf("%w: port %s is on no trunk", pool.ErrBinding, port.Port.ID)
+			continue
+		}
+		place(port, s.vm.host, s.vm.trunkID, s.vlan)
+		if s.vm.host == "" {
+			port.Defect = fmt.Errorf("%w: port %s is on trunk %s, whose parent has no address on the node subnets", pool.ErrBinding, port.Port.ID, s.vm.trunkID)
+		}
+	}
+	return seen, err
+}
+
+// adoptsFrom returns a test for the addresses of this deployment's VMs.
+func (b *Backend) adoptsFrom(ctx context.Context, adopt *pool.Adoption) (func(netip.Addr) bool, error) {
+	if adopt != nil && adopt.Hosts == nil && len(b.nodeSubnets) == 0 {
+		return nil, fmt.Errorf("%w adoption: the nested driver needs node subnets or Adoption.Hosts, to tell this cluster's trunks from others", pool.ErrInvalid)
+	}
+	if adopt == nil || adopt.Hosts == nil {
+		return netip.Addr.IsValid, nil
+	}
+	hosts, err := adopt.Hosts(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("list the hosts to adopt from: %w", err)
+	}
+	listed := map[netip.Addr]bool{}
+	for _, host := range hosts {
+		if address, err := parseHost(host); err == nil { // the others are bare metal
+			listed[address] = true
+		}
+	}
+	return func(address netip.Addr) bool { return listed[address] }, nil
+}
+
+// seat is where a subport sits.
+type seat struct {
+	vm   *holder
+	vlan int
+}
+
+// holder is a trunk that holds listed ports.
+type holder struct {
+	trunkID   string
+	addresses []netip.Addr // of its parent, on the node subnets
+	host      string       // the first of them
+}
+
+// seats finds the ports on the trunks. A port's own status and device owner prove nothing.
+func (b *Backend) seats(ctx context.Context, query pool.Query, ports []neutronapi.Port) (map[string]seat, error) {
+	wanted := make(map[string]bool, len(ports))
+	for i := range ports {
+		wanted[ports[i].ID] = true
+	}
+	trunks, err := b.api.TrunksByID(ctx, expectedTrunks(query.Ports))
+	if err != nil {
+		return nil, err
+	}
+	if trunks = holding(trunks, wanted); countSubports(trunks) < len(wanted) {
+		if trunks, err = b.allTrunks(ctx); err != nil {
+			return nil, err
+		}
+		trunks = holding(trunks, wanted)
+	}
+	parents, err := b.withParents(ctx, trunks, neutronapi.MaxAge(query))
+	if err != nil {
+		return nil, err
+	}
+	seats := make(map[string]seat, len(ports))
+	for _, parent := range parents {
+		vm := &holder{trunkID: parent.ID, addresses: b.nodeAddresses(parent.FixedIPs)}
+		if len(vm.addresses) > 0 {
+			vm.host = vm.addresses[0].String()
+		}
+		for _, subport := range parent.Subports {
+			seats[subport.PortID] = seat{vm, subport.VLAN}
+		}
+	}
+	return seats, nil
+}
+
+// expectedTrunks returns the trunks that the handles name, if all name one.
+func expectedTrunks(handles []pool.Handle) []string {
+	ids := make([]string, len(handles))
+	for i := range handles {
+		if ids[i] = handles[i].Port.TrunkID; ids[i] == "" {
+			return nil
+		}
+	}
+	return neutronapi.CanonicalIDs(ids)
+}
+
+// holding cuts trunks down to the wanted subports, and drops those that have none.
+func holding(trunks []neutronapi.Trunk, wanted map[string]bool) []neutronapi.Trunk {
+	for i := range trunks {
+		trunks[i].Subports = slices.DeleteFunc(trunks[i].Subports, func(s neutronapi.Subport) bool { return !wanted[s.PortID] })
+	}
+	return slices.DeleteFunc(trunks, func(t neutronapi.Trunk) bool { return len(t.Subports) == 0 })
+}
+
+func countSubports(trunks []neutronapi.Trunk) (n int) {
+	for _, trunk := range trunks {
+		n += len(trunk.Subports)
+	}
+	return n
+}
+
+// allTrunks also forgets the VMs that are gone.
+func (b *Backend) allTrunks(ctx context.Context) ([]neutronapi.Trunk, error) {
+	trunks, err := b.api.Trunks(ctx)
+	if err != nil {
+		return nil, err
+	}
+	listed := make(map[string]bool, len(trunks))
+	for _, trunk := range trunks {
+		listed[trunk.ID] = true
+	}
+	b.nodes.ForgetIf(func(_ string, vm node) bool { return !listed[vm.trunkID] })
+	b.vlans.retain(listed)
+	return trunks, nil
+}

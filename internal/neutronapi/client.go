@@ -1,0 +1,152 @@
+// Package neutronapi holds the Neutron calls that the drivers share, and turns
+// their answers into the pool's terms. It repeats no write.
+package neutronapi
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/gophercloud/gophercloud/v2"
+
+	"github.com/portpool/portpool/pool"
+)
+
+// DefaultDeviceOwner is Kuryr's, which operators' tools already know.
+const DefaultDeviceOwner = "compute:kuryr"
+
+// Driver says whose ports a Client handles.
+type Driver struct {
+	Name, DeviceOwner string
+	// Subports says that the ports belong on trunks, which own their binding.
+	Subports bool
+}
+
+// Client is one driver's view of Neutron. It is safe for concurrent use.
+type Client struct {
+	service *gophercloud.ServiceClient
+	driver  Driver
+
+	networks      Cache[*Network]
+	subnetHomes   Cache[subnetHome]
+	defaultGroups Cache[string]   // by project
+	uncounted     Cache[struct{}] // networks whose IP availability we may not read
+}
+
+// New makes no request. A bad argument is [pool.ErrInvalid].
+func New(service *gophercloud.ServiceClient, driver Driver) (*Client, error) {
+	owner := driver.DeviceOwner
+	switch {
+	case service == nil || service.ProviderClient == nil:
+		return nil, fmt.Errorf("%w client: it is nil, or has no ProviderClient", pool.ErrInvalid)
+	case service.ResourceBaseURL() == "":
+		return nil, fmt.Errorf("%w client: it has no endpoint", pool.ErrInvalid)
+	case strings.TrimSpace(owner) == "" || len(owner) > 255 || !utf8.ValidString(owner):
+		return nil, fmt.Errorf("%w device owner %q: it must be text of 1 to 255 bytes", pool.ErrInvalid, owner)
+	case isNetworkOwner(owner):
+		return nil, fmt.Errorf("%w device owner %q: Neutron applies no security group to such ports", pool.ErrInvalid, owner)
+	}
+	return &Client{service: service, driver: driver}, nil
+}
+
+// call is one request.
+type call struct {
+	op     string
+	method string
+	path   []string
+	query  url.Values
+	body   any
+	// port is the port whose absence is ErrPortGone.
+	port string
+	// read decodes a successful reply, and refuses one that lacks what was asked for.
+	read func(*json.Decoder) error
+}
+
+var pathWord = regexp.MustCompile(`^[\w-]+$`)
+
+// check keeps out what Neutron would take for "everything", or for another path.
+func (r call) check() error {
+	for _, word := range r.path {
+		if !pathWord.MatchString(word) {
+			return fmt.Errorf("%s: %w id %q", r.op, pool.ErrInvalid, word)
+		}
+	}
+	for key, values := range r.query {
+		if len(values) == 0 || slices.ContainsFunc(values, func(v string) bool { return strings.TrimSpace(v) == "" }) {
+			return fmt.Errorf("%s: %w filter: %s is empty", r.op, pool.ErrInvalid, key)
+		}
+	}
+	return nil
+}
+
+func (c *Client) do(ctx context.Context, r call) error {
+	if err := r.check(); err != nil {
+		return err
+	}
+	target := c.service.ServiceURL(r.path...)
+	if len(r.query) > 0 {
+		target += "?" + r.query.Encode()
+	}
+	reply, err := c.withoutRetries(ctx).Request(ctx, r.method, target, &gophercloud.RequestOpts{
+		JSONBody:         r.body,
+		OkCodes:          []int{http.StatusOK, http.StatusCreated, http.StatusAccepted, http.StatusNoContent},
+		KeepResponseBody: true,
+	})
+	if err != nil {
+		return r.classify(err)
+	}
+	defer reply.Body.Close()
+	if reply.Request != nil && reply.Request.Method != r.method {
+		// net/http follows a 301 or 302 with a GET, whose 200 would pass for success.
+		return r.badReply(reply, fmt.Errorf("the endpoint redirects to %s", reply.Request.URL.Redacted()))
+	}
+	if r.read != nil {
+		if err := r.read(json.NewDecoder(reply.Body)); err != nil {
+			return r.badReply(reply, err)
+		}
+	}
+	_, _ = io.Copy(io.Discard, reply.Body) // only so that the connection is reused
+	return nil
+}
+
+// withoutRetries returns a client for one request that shares the caller's
+// transport and login, but not its RetryFunc, which would replay a create
+// whose reply was lost, nor its RetryBackoffFunc, since the Manager backs off.
+func (c *Client) withoutRetries(ctx context.Context) *gophercloud.ServiceClient {
+	shared := c.service.ProviderClient
+	if margin, expiry := shared.ReauthBeforeTokenExpiration, shared.TokenExpiry(); margin > 0 && !expiry.IsZero() && time.Until(expiry) <= margin {
+		_ = shared.Reauthenticate(ctx, shared.Token()) // the old token may still do
+	}
+	own := &gophercloud.ProviderClient{TokenID: shared.Token(), HTTPClient: shared.HTTPClient, UserAgent: shared.UserAgent}
+	if shared.ReauthFunc != nil {
+		own.ReauthFunc = func(ctx context.Context) error {
+			err := shared.Reauthenticate(ctx, own.TokenID)
+			own.TokenID = shared.Token()
+			return err
+		}
+	}
+	service := *c.service
+	service.ProviderClient = own
+	return &service
+}
+
+// into decodes a reply, and refuses it unless complete then holds.
+func into[T any](reply *T, complete func() bool) func(*json.Decoder) error {
+	return func(d *json.Decoder) error {
+		if err := d.Decode(reply); err != nil {
+			return err
+		}
+		if !complete() {
+			return errIncomplete
+		}
+		return nil
+	}
+}

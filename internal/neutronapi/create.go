@@ -1,0 +1,140 @@
+package neutronapi
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"github.com/portpool/portpool/pool"
+)
+
+type newPort struct {
+	Name         string    `json:"name"`
+	Description  string    `json:"description"`
+	ProjectID    string    `json:"project_id,omitempty"`
+	NetworkID    string    `json:"network_id"`
+	DeviceOwner  string    `json:"device_owner"`
+	FixedIPs     []FixedIP `json:"fixed_ips,omitempty"`
+	Groups       []string  `json:"security_groups"`
+	PortSecurity *bool     `json:"port_security_enabled,omitempty"`
+	VNICType     string    `json:"binding:vnic_type,omitempty"`
+	Host         *string   `json:"binding:host_id,omitempty"`
+}
+
+// Create implements [pool.Backend.Create] in one request. Subports are left unattached.
+func (c *Client) Create(ctx context.Context, order pool.Order) ([]pool.Observation, error) {
+	spec := order.Target.Spec
+	if order.Count < 1 {
+		return nil, nil
+	}
+	network, err := c.Network(ctx, spec.NetworkID, AnyAge)
+	if err != nil {
+		return nil, err
+	}
+	if network.Routed() && spec.Host == "" && len(spec.SubnetIDs) == 0 {
+		order.Count = 1 // Neutron answers 500 to a bulk of ports whose addresses are deferred
+	}
+	ports, err := c.post(ctx, c.template(order, network), order.Count)
+	if err != nil {
+		return nil, c.createFailure(err, spec, network)
+	}
+
+	networks, err := c.networksOf(ctx, ports, AnyAge)
+	made := c.observe(ports, networks)
+	for i := range made {
+		if err != nil {
+			// The ports exist, so they are reported. With %v, the read's failure is not taken for theirs.
+			made[i].Defect = fmt.Errorf("%w: cannot read the subnets of port %s: %v", pool.ErrNotReady, ports[i].ID, err) //nolint:errorlint // See above.
+		} else if made[i].Defect == nil {
+			made[i].Defect = c.deviation(&made[i], spec)
+		}
+	}
+	return made, nil
+}
+
+func (c *Client) template(order pool.Order, network *Network) newPort {
+	spec := order.Target.Spec
+	port := newPort{
+		Name: order.Name, Description: order.Description, ProjectID: spec.ProjectID, NetworkID: spec.NetworkID,
+		DeviceOwner:  c.driver.DeviceOwner,
+		Groups:       append([]string{}, spec.SecurityGroupIDs...), // left out, it would mean the default group
+		PortSecurity: portSecurity(spec.Security, network.securesPorts(), network),
+	}
+	for _, id := range spec.SubnetIDs {
+		port.FixedIPs = append(port.FixedIPs, FixedIP{SubnetID: id})
+	}
+	if spec.VNICType != "normal" {
+		port.VNICType = spec.VNICType
+	}
+	if !c.driver.Subports {
+		// Also when it is empty: credentials that cannot bind are refused before a port exists.
+		port.Host = &spec.Host
+	}
+	return port
+}
+
+// portSecurity returns the port_security_enabled to send, or nil. Only a
+// network's owner may send it, even unchanged, so elsewhere it goes only if it must.
+func portSecurity(wanted pool.Security, presumed bool, network *Network) *bool {
+	on := wanted != pool.SecurityOff
+	if on != presumed || network != nil && network.PortSecurity != nil && network.surelyOwn() {
+		return &on
+	}
+	return nil
+}
+
+func (c *Client) post(ctx context.Context, port newPort, count int) ([]Port, error) {
+	var body struct {
+		Port  *newPort  `json:"port,omitempty"`
+		Ports []newPort `json:"ports,omitempty"`
+	}
+	if count == 1 {
+		body.Port = &port // unlike a bulk of one, it strands no address when it fails
+	} else {
+		body.Ports = slices.Repeat([]newPort{port}, count)
+	}
+	var reply struct {
+		Port  *Port
+		Ports []Port
+	}
+	err := c.do(ctx, call{
+		op: "create ports", method: http.MethodPost, path: []string{"ports"}, body: body,
+		read: into(&reply, func() bool {
+			if reply.Port != nil {
+				reply.Ports = []Port{*reply.Port}
+			}
+			return len(reply.Ports) == count && !slices.ContainsFunc(reply.Ports, func(p Port) bool { return p.ID == "" })
+		}),
+	})
+	return reply.Ports, err
+}
+
+func (c *Client) createFailure(err error, spec pool.Spec, network *Network) error {
+	if errors.Is(err, pool.ErrNotFound) || errors.Is(err, pool.ErrInvalid) {
+		c.networks.Forget(spec.NetworkID)
+		c.defaultGroups.Forget(spec.ProjectID)
+	}
+	if Refused(err, "InvalidInput") && network.Routed() && !c.driver.Subports && spec.Host != "" && len(spec.SubnetIDs) > 0 {
+		// Resolve found the subnets on this network, so it is the host that cannot reach them.
+		return Reclassify(err, pool.ErrBinding)
+	}
+	return err
+}
+
+// deviation says how a new port differs from what was ordered.
+func (c *Client) deviation(made *pool.Observation, want pool.Spec) error {
+	have := made.Spec
+	for _, id := range want.SubnetIDs {
+		if !slices.Contains(have.SubnetIDs, id) {
+			return fmt.Errorf("%w: port %s got no address from subnet %s", pool.ErrNoAddresses, made.Port.ID, id)
+		}
+	}
+	if have.Security != want.Security || !slices.Equal(have.SecurityGroupIDs, want.SecurityGroupIDs) {
+		c.networks.Forget(want.NetworkID)
+		return fmt.Errorf("%w: port %s was made with security %v %q, not %v %q", pool.ErrConflict,
+			made.Port.ID, have.Security, have.SecurityGroupIDs, want.Security, want.SecurityGroupIDs)
+	}
+	return nil
+}

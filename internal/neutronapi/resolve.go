@@ -1,0 +1,134 @@
+package neutronapi
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/portpool/portpool/pool"
+)
+
+// Resolve fills in all of a Spec but its host and subnets, which [Client.Target]
+// finishes. A first pod waits for this, so it takes at most two rounds of
+// requests, and leaves it to the create to find that a group is missing.
+func (c *Client) Resolve(ctx context.Context, spec pool.Spec) (pool.Spec, *Network, error) {
+	spec.SecurityGroupIDs = CanonicalIDs(spec.SecurityGroupIDs)
+	spec.VNICType = cmp.Or(spec.VNICType, "normal")
+	wantsDefault := spec.Security == pool.SecurityGroups && len(spec.SecurityGroupIDs) == 0
+
+	var ahead sync.WaitGroup
+	defer ahead.Wait()
+	network, err := c.locate(ctx, &spec, func(likelyProject string) {
+		if wantsDefault && likelyProject != "" {
+			ahead.Go(func() { _, _ = c.defaultGroup(ctx, likelyProject) }) // asked again below, if it is needed
+		}
+	})
+	if err != nil {
+		return pool.Spec{}, nil, err
+	}
+	spec.ProjectID = cmp.Or(spec.ProjectID, network.ProjectID)
+	switch {
+	case wantsDefault && network.securesPorts():
+		group, err := c.defaultGroup(ctx, spec.ProjectID)
+		if err != nil {
+			return pool.Spec{}, nil, err
+		}
+		spec.SecurityGroupIDs = []string{group}
+	case wantsDefault:
+		spec.Security = pool.SecurityOff
+	}
+	return spec, network, nil
+}
+
+// Locate is Resolve for the network and subnets alone.
+func (c *Client) Locate(ctx context.Context, spec pool.Spec) (pool.Spec, *Network, error) {
+	network, err := c.locate(ctx, &spec, func(string) {})
+	return spec, network, err
+}
+
+// locate calls meanwhile with the Spec's likely project, just before it reads the network.
+func (c *Client) locate(ctx context.Context, spec *pool.Spec, meanwhile func(likelyProject string)) (*Network, error) {
+	spec.NetworkID, spec.SubnetIDs = strings.ToLower(spec.NetworkID), CanonicalIDs(spec.SubnetIDs)
+	likelyProject := spec.ProjectID
+	if spec.NetworkID == "" {
+		if len(spec.SubnetIDs) == 0 {
+			return nil, fmt.Errorf("%w spec: NetworkID or SubnetIDs must be set", pool.ErrInvalid)
+		}
+		home, err := c.homeOf(ctx, spec.SubnetIDs[0])
+		if err != nil {
+			return nil, err
+		}
+		spec.NetworkID, likelyProject = home.networkID, cmp.Or(likelyProject, home.projectID)
+	}
+	meanwhile(likelyProject)
+
+	maxAge := Recent
+	if known, ok := c.networks.Peek(spec.NetworkID, maxAge); ok && (len(known.Subnets) == 0 || known.lacks(spec.SubnetIDs) != "") {
+		maxAge = Fresh
+	}
+	network, err := c.Network(ctx, spec.NetworkID, maxAge)
+	if err != nil {
+		return nil, err
+	}
+	if id := network.lacks(spec.SubnetIDs); id != "" {
+		c.subnetHomes.Forget(id)
+		home, err := c.homeOf(ctx, id)
+		if err != nil {
+			return nil, err
+		}
+		if home.networkID == network.ID {
+			return nil, fmt.Errorf("subnet %s is newer than the listing of its network", id) // passing
+		}
+		return nil, fmt.Errorf("%w spec: subnet %s is on network %s, not %s", pool.ErrInvalid, id, home.networkID, network.ID)
+	}
+	if len(network.Subnets) == 0 {
+		return nil, fmt.Errorf("%w: network %s has no subnet", pool.ErrNoAddresses, network.ID)
+	}
+	return network, nil
+}
+
+// lacks returns the first of the subnets that the network does not have.
+func (n *Network) lacks(subnetIDs []string) string {
+	for _, id := range subnetIDs {
+		if n.Subnets.Find(id) == nil {
+			return id
+		}
+	}
+	return ""
+}
+
+// Usable returns those of the reachable subnets that a Spec names or, if it
+// names none, that are not reserved for other device owners.
+func (c *Client) Usable(spec pool.Spec, reachable Subnets) Subnets {
+	return reachable.Where(func(s *Subnet) bool {
+		if len(spec.SubnetIDs) > 0 {
+			return slices.Contains(spec.SubnetIDs, s.ID)
+		}
+		return len(s.ServiceTypes) == 0 || slices.Contains(s.ServiceTypes, c.driver.DeviceOwner)
+	})
+}
+
+// Target finishes a resolved Spec with the subnets that its ports will have.
+// The reachable ones matter only if it names none, and are nil if unknown.
+func (c *Client) Target(spec pool.Spec, network *Network, reachable Subnets) pool.Target {
+	var subnets Subnets
+	if len(spec.SubnetIDs) > 0 {
+		named := c.Usable(spec, network.Subnets)
+		segment := named[0].SegmentID
+		segmentKnown := !network.Routed() || segment != ""
+		unasked := c.Usable(pool.Spec{}, network.Subnets).Where(func(s *Subnet) bool {
+			return s.Automatic() && segmentKnown && s.SegmentID == segment && named.Find(s.ID) == nil
+		})
+		subnets = slices.Concat(named, unasked)
+		spec.SubnetIDs = subnets.IDs()
+	} else {
+		subnets = c.Usable(spec, reachable)
+		if !slices.ContainsFunc(subnets.Choices(), func(group Subnets) bool { return len(group) > 1 }) {
+			spec.SubnetIDs = subnets.IDs()
+		}
+	}
+	return pool.Target{Driver: c.driver.Name, Spec: spec, DrawsFrom: subnets.IDs(), NeedsAttach: c.driver.Subports}
+}

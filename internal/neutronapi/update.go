@@ -1,0 +1,139 @@
+package neutronapi
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+
+	"github.com/portpool/portpool/pool"
+)
+
+// Update implements [pool.Backend.Update].
+func (c *Client) Update(ctx context.Context, handle pool.Handle, change pool.Change) error {
+	id := handle.Port.ID
+	attributes := map[string]any{}
+	if change.Scrub {
+		// DHCP options go only by name, and an attribute whose extension is off is refused.
+		port, err := c.Port(ctx, id)
+		if err != nil {
+			return err
+		}
+		description := port.Description
+		if change.Description != nil {
+			description = *change.Description
+		}
+		for _, r := range c.residue(&port, description) {
+			attributes[r.attribute] = r.clean
+		}
+	}
+	if change.Name != nil {
+		attributes["name"] = *change.Name
+	}
+	if change.Description != nil {
+		attributes["description"] = *change.Description
+	}
+	if filter := change.Filter; filter != nil {
+		attributes["security_groups"] = append([]string{}, CanonicalIDs(filter.SecurityGroupIDs)...)
+		if on := c.portSecurityFor(handle, filter.Security); on != nil {
+			attributes["port_security_enabled"] = *on
+		}
+	}
+
+	// Tags go first: a failure must not leave the name, which records the owner, written.
+	if change.Tags != nil {
+		body := map[string][]string{"tags": append([]string{}, *change.Tags...)}
+		err := c.do(ctx, call{op: "tag port", method: http.MethodPut, path: []string{"ports", id, "tags"}, port: id, body: body})
+		if err != nil {
+			return c.confirmGone(ctx, id, err)
+		}
+	}
+	if len(attributes) == 0 {
+		return nil
+	}
+	_, err := c.put(ctx, "update port", id, attributes)
+	return err
+}
+
+// confirmGone finds out whether a 404 means the port: the tag calls do not say.
+func (c *Client) confirmGone(ctx context.Context, id string, err error) error {
+	if Refused(err, "TagResourceNotFound", "HTTPNotFound") {
+		if _, readErr := c.Port(ctx, id); SaysGone(readErr, id) {
+			return readErr
+		}
+	}
+	return err
+}
+
+func (c *Client) portSecurityFor(handle pool.Handle, wanted pool.Security) *bool {
+	if handle.Spec.NetworkID == "" {
+		return new(wanted != pool.SecurityOff)
+	}
+	network, _ := c.networks.Peek(handle.Spec.NetworkID, AnyAge)
+	return portSecurity(wanted, handle.Spec.Security != pool.SecurityOff, network)
+}
+
+// Binding is a write of a port's placement. Nil fields stay as they are.
+type Binding struct {
+	Host     string          `json:"binding:host_id"`
+	Profile  json.RawMessage `json:"binding:profile,omitzero"`
+	FixedIPs []FixedIP       `json:"fixed_ips,omitzero"`
+}
+
+// Bind writes a placement in one request, and returns the port as it then is.
+func (c *Client) Bind(ctx context.Context, portID string, binding Binding) (Port, error) {
+	return c.put(ctx, "bind port", portID, binding)
+}
+
+func (c *Client) put(ctx context.Context, op, id string, attributes any) (Port, error) {
+	return c.onePort(ctx, call{op: op, method: http.MethodPut, port: id, body: map[string]any{"port": attributes}})
+}
+
+// remnant is an attribute that a port's user has changed, and the value that resets it.
+type remnant struct {
+	attribute string
+	clean     any
+}
+
+// residue lists what is to be reset on a port that has, or is getting, this description.
+func (c *Client) residue(p *Port, description string) []remnant {
+	var found []remnant
+	note := func(dirty bool, attribute string, clean any) {
+		if dirty {
+			found = append(found, remnant{attribute, clean})
+		}
+	}
+	note(p.AdminStateUp != nil && !*p.AdminStateUp, "admin_state_up", true)
+	note(len(p.AddressPairs) > 0, "allowed_address_pairs", [0]string{})
+	note(p.HasProfile() && !c.driver.Subports, "binding:profile", struct{}{})
+	note(p.DeviceID != "", "device_id", "")
+	if owner := c.properOwner(p.DeviceOwner, description); owner != p.DeviceOwner {
+		note(true, "device_owner", owner)
+	}
+	note(p.DNSDomain != "", "dns_domain", "")
+	note(p.DNSName != "", "dns_name", "")
+	if len(p.DHCPOptions) > 0 {
+		removals := make([]dhcpOption, len(p.DHCPOptions))
+		for i, option := range p.DHCPOptions {
+			removals[i] = dhcpOption{Name: option.Name, IPVersion: option.IPVersion}
+		}
+		note(true, "extra_dhcp_opts", removals)
+	}
+	note(p.QoSPolicyID != "", "qos_policy_id", nil)
+	return found
+}
+
+// properOwner returns the device_owner that a port should have. One that we did
+// not make keeps its own, unless that would exempt it from its security groups.
+func (c *Client) properOwner(owner, description string) string {
+	usual := c.driver.DeviceOwner
+	if c.driver.Subports {
+		usual = subportOwner
+	}
+	if owner == usual || owner == c.driver.DeviceOwner {
+		return owner
+	}
+	if mark, marked := pool.ParseMark(description); isNetworkOwner(owner) || marked && mark.Record != pool.RecordAdopted {
+		return usual
+	}
+	return owner
+}
