@@ -1,0 +1,133 @@
+package neutronfake
+
+import (
+	"maps"
+	"math"
+	"net/http"
+	"slices"
+)
+
+const unlimited = -1
+
+var stockQuotas = map[string]int{
+	"network": 100, "subnet": 100, "subnetpool": unlimited, "port": 500, "router": 10, "floatingip": 50,
+	"rbac_policy": 10, "security_group": 10, "security_group_rule": 100, "trunk": unlimited,
+}
+
+func (st *state) defaultLimit(resource string) int {
+	if limit, ok := stockQuotas[resource]; ok && st.stockQuotas {
+		return limit
+	}
+	return unlimited
+}
+
+func (st *state) limit(project, resource string) int {
+	if limit, ok := st.quotas[project][resource]; ok {
+		return limit
+	}
+	return st.defaultLimit(resource)
+}
+
+func (st *state) used(project, resource string) int {
+	return map[string]map[string]int{
+		"network": st.networks.perProject, "subnet": st.subnets.perProject, "port": st.ports.perProject,
+		"security_group": st.groups.perProject, "security_group_rule": st.rules.perProject,
+		"floatingip": st.floatingIPs.perProject, "trunk": st.trunks.perProject,
+	}[resource][project]
+}
+
+func (st *state) checkQuota(project, resource string, more int) error {
+	if limit := st.limit(project, resource); limit >= 0 && st.used(project, resource)+more > limit {
+		return conflict("OverQuota", "Quota exceeded for resources: ['%s'].", resource)
+	}
+	return nil
+}
+
+func (st *state) setQuota(project, resource string, limit int) {
+	if st.quotas[project] == nil {
+		st.quotas[project] = map[string]int{}
+	}
+	st.quotas[project][resource] = limit
+}
+
+func perResource(value func(resource string) any) object {
+	o := object{}
+	for resource := range stockQuotas {
+		o[resource] = value(resource)
+	}
+	return o
+}
+
+var errAdminRequired = refuse(http.StatusForbidden, "AdminRequired", "User does not have admin privileges.")
+
+func showQuota(r *request, value func(resource string) any) (reply, error) {
+	if !r.admin && r.id != r.project {
+		return reply{}, errAdminRequired
+	}
+	return jsonReply(http.StatusOK, object{"quota": perResource(value)}), nil
+}
+
+func getQuota(st *state, r *request) (reply, error) {
+	return showQuota(r, func(resource string) any { return st.limit(r.id, resource) })
+}
+
+func getDefaultQuota(st *state, r *request) (reply, error) {
+	return showQuota(r, func(resource string) any { return st.defaultLimit(resource) })
+}
+
+func getQuotaDetails(st *state, r *request) (reply, error) {
+	return showQuota(r, func(resource string) any {
+		return object{"limit": st.limit(r.id, resource), "used": st.used(r.id, resource), "reserved": 0}
+	})
+}
+
+func listQuotas(st *state, r *request) (reply, error) {
+	if !r.admin {
+		return reply{}, errAdminRequired
+	}
+	return jsonReply(http.StatusOK, object{"quotas": each(slices.Sorted(maps.Keys(st.quotas)), func(project string) object {
+		o := perResource(func(resource string) any { return st.limit(project, resource) })
+		o["project_id"], o["tenant_id"] = project, project
+		return o
+	})}), nil
+}
+
+func updateQuota(st *state, r *request) (reply, error) {
+	if !r.admin {
+		return reply{}, errAdminRequired
+	}
+	body, _ := r.body.(object)
+	sent, ok := body["quota"].(object)
+	if !ok {
+		return reply{}, badRequest("Unable to find 'quota' in request body")
+	}
+	limits := map[string]int{}
+	for _, resource := range slices.Sorted(maps.Keys(sent)) {
+		if resource == "force" {
+			continue
+		}
+		if _, ok := stockQuotas[resource]; !ok {
+			return reply{}, badRequest("Unrecognized attribute(s) '%s'", resource)
+		}
+		limit, err := parseAs[int](integer)(sent[resource])
+		if err != nil {
+			return reply{}, err
+		}
+		if limit < unlimited || limit > math.MaxInt32 {
+			return reply{}, blame(resource, notA("limit", limit))
+		}
+		limits[resource] = limit
+	}
+	for resource, limit := range limits {
+		st.setQuota(r.id, resource, limit)
+	}
+	return getQuota(st, r)
+}
+
+func deleteQuota(st *state, r *request) (reply, error) {
+	if !r.admin {
+		return reply{}, errAdminRequired
+	}
+	delete(st.quotas, r.id)
+	return noContent, nil
+}

@@ -1,0 +1,251 @@
+package neutronfake
+
+import (
+	"net/netip"
+	"slices"
+)
+
+const (
+	slaac          = "slaac"
+	dhcpStateless  = "dhcpv6-stateless"
+	maxNameservers = 5
+	maxHostRoutes  = 20
+)
+
+type subnet struct {
+	record
+	addressSpace
+	network             *network
+	segment             *segment
+	gateway             netip.Addr
+	dhcp                bool
+	dns                 []netip.Addr
+	routes              []hostRoute
+	raMode, addressMode string
+}
+
+type hostRoute struct {
+	Destination netip.Prefix `json:"destination"`
+	NextHop     netip.Addr   `json:"nexthop"`
+}
+
+var ipv6Mode = oneOf("dhcpv6-stateful", dhcpStateless, slaac)
+
+var subnetSchema = &schema[*subnet]{
+	one: "subnet", many: "subnets", missing: "SubnetNotFound", missingMsg: "Subnet %s could not be found.",
+	visible: func(c caller, s *subnet) bool { return c.owns(&s.record) || s.network.shared },
+	attributes: withStandard([]attribute[*subnet]{
+		{"name", writable | searchable, text, nameOf[*subnet]},
+		{"description", writable | filterable, text, descriptionOf[*subnet]},
+		{"network_id", onCreate | required | searchable | indexed, identifier, func(s *subnet) any { return s.network.id }},
+		{"ip_version", onCreate | required | searchable, ipVersion, func(s *subnet) any { return versionOf(s.cidr.Addr()) }},
+		{"cidr", onCreate | searchable, cidr, func(s *subnet) any { return s.cidr.String() }},
+		{"gateway_ip", writable | searchable, nullable(typed(parseAddress)), func(s *subnet) any { return orNull(s.gateway) }},
+		{"allocation_pools", writable, listOf(parsePool), func(s *subnet) any { return orEmpty(s.pools) }},
+		{"dns_nameservers", writable, nullable(setOf(parseAddress)), func(s *subnet) any { return orEmpty(s.dns) }},
+		{"host_routes", writable, nullable(setOf(parseRoute)), func(s *subnet) any { return orEmpty(s.allRoutes()) }},
+		{"enable_dhcp", writable | searchable, boolean, func(s *subnet) any { return s.dhcp }},
+		{"ipv6_ra_mode", onCreate | searchable, ipv6Mode, func(s *subnet) any { return orNull(s.raMode) }},
+		{"ipv6_address_mode", onCreate | searchable, ipv6Mode, func(s *subnet) any { return orNull(s.addressMode) }},
+		{"segment_id", writable | searchable | adminOnly, nullable(identifier),
+			func(s *subnet) any { return orNull(s.segmentID()) }},
+		{"subnetpool_id", searchable, nil, constant[*subnet](nil)},
+		{"service_types", writable, nullable(emptyList), constant[*subnet]([]string{})},
+	}),
+}
+
+var subnets = resource[*subnet]{
+	schema: subnetSchema, table: func(st *state) *table[*subnet] { return &st.subnets },
+	create: (*state).createSubnet, update: (*state).updateSubnet, remove: (*state).deleteSubnet,
+}
+
+// emptyList accepts only the default of a feature that the fake lacks.
+var emptyList = listOf(func(item any) (any, error) { return nil, notA("value in neutronfake", item) })
+
+func cidr(value any) (any, error) {
+	prefix, err := parseRange(value)
+	if err != nil {
+		return nil, invalidInput("%v", notA("CIDR", value))
+	}
+	return prefix.Masked(), nil
+}
+
+func parseRoute(value any) (r hostRoute, err error) {
+	o, err := objectWith(value, "destination", "nexthop")
+	if err != nil {
+		return r, err
+	}
+	if r.Destination, err = parsePrefix(o["destination"]); err != nil {
+		return r, err
+	}
+	r.NextHop, err = parseAddress(o["nexthop"])
+	return r, err
+}
+
+func (s *subnet) segmentID() string {
+	if s.segment == nil {
+		return ""
+	}
+	return s.segment.id
+}
+
+// automatic reports whether ports derive their address from their MAC.
+func (s *subnet) automatic() bool {
+	modes := []string{s.raMode, s.addressMode}
+	return slices.Contains(modes, slaac) || slices.Contains(modes, dhcpStateless)
+}
+
+// allRoutes adds the routes that Neutron keeps to a routed network's other segments.
+func (s *subnet) allRoutes() []hostRoute {
+	routes := slices.Clone(s.routes)
+	if s.segment == nil || !s.gateway.IsValid() {
+		return routes
+	}
+	for _, peer := range s.network.subnets {
+		route := hostRoute{peer.cidr, s.gateway}
+		if peer.segment != s.segment && peer.cidr.Addr().Is4() == s.gateway.Is4() && !slices.Contains(routes, route) {
+			routes = append(routes, route)
+		}
+	}
+	return routes
+}
+
+func (st *state) createSubnet(c caller, f fields) (*subnet, error) {
+	n, err := st.networks.find(c, f.text("network_id"))
+	if err != nil {
+		return nil, err
+	}
+	if !c.owns(&n.record) {
+		return nil, forbidden("create_subnet")
+	}
+	s := &subnet{
+		record: st.newRecord(f), network: n, dhcp: true,
+		raMode: f.text("ipv6_ra_mode"), addressMode: f.text("ipv6_address_mode"),
+	}
+	s.revision, s.holders = 0, map[netip.Addr]*port{}
+	if !assign(f, "cidr", &s.cidr) {
+		return nil, invalid("BadRequest", "Bad subnets request: a subnetpool must be specified in the absence of a cidr.")
+	}
+	if versionOf(s.cidr.Addr()) != f["ip_version"] {
+		return nil, invalidInput("cidr '%s' does not match the ip_version '%d'", s.cidr, f["ip_version"])
+	}
+	if s.gateway = s.cidr.Addr(); s.gateway.Is4() {
+		s.gateway = s.gateway.Next()
+	}
+	if err := st.setSubnet(s, f, true); err != nil {
+		return nil, err
+	}
+	if slices.ContainsFunc(n.subnets, func(other *subnet) bool { return other.cidr.Overlaps(s.cidr) }) {
+		return nil, invalidInput("Requested subnet with cidr: %s for network: %s overlaps with another subnet", s.cidr, n.id)
+	}
+	n.subnets = append(n.subnets, s)
+	st.touch(&n.record)
+	st.subnets.insert(s)
+	if s.automatic() {
+		st.addAutomaticAddresses(s)
+	}
+	return s, nil
+}
+
+func (st *state) updateSubnet(_ caller, s *subnet, f fields) (*subnet, error) {
+	next := *s
+	if err := st.setSubnet(&next, f, false); err != nil {
+		return nil, err
+	}
+	*s = next
+	st.touch(&s.record)
+	st.touch(&s.network.record)
+	return s, nil
+}
+
+func (st *state) setSubnet(s *subnet, f fields, creating bool) error {
+	s.setText(f)
+	assign(f, "gateway_ip", &s.gateway)
+	assign(f, "enable_dhcp", &s.dhcp)
+	assign(f, "dns_nameservers", &s.dns)
+	assign(f, "host_routes", &s.routes)
+	if err := s.validate(); err != nil {
+		return err
+	}
+	pools := s.pools
+	if assign(f, "allocation_pools", &pools); creating && len(pools) == 0 {
+		pools = defaultPools(s.cidr, s.gateway)
+	}
+	if err := s.setPools(pools, s.gateway); err != nil {
+		return err
+	}
+	if creating || f.has("segment_id") {
+		return st.placeSubnet(s, f.text("segment_id"), creating)
+	}
+	return nil
+}
+
+func (s *subnet) validate() error {
+	first := s.cidr.Addr()
+	foreign := func(a netip.Addr) bool { return a.Is4() != first.Is4() }
+	hasMode := s.raMode != "" || s.addressMode != ""
+	switch {
+	case s.cidr.Bits() == 0:
+		return invalidInput("0 is not allowed as CIDR prefix length")
+	case s.dhcp && (first.BitLen()-s.cidr.Bits() < 2 || first.IsMulticast() || first.IsLoopback()):
+		return invalidInput("Subnet %s is incompatible with DHCP service enabled", s.cidr)
+	case s.gateway.IsValid() && foreign(s.gateway):
+		return invalidInput("gateway_ip '%s' does not match the ip_version", s.gateway)
+	case first.Is4() && (s.gateway == first || s.gateway == lastAddress(s.cidr)) && s.cidr.Bits() < 31:
+		return invalidInput("Gateway is not valid on subnet")
+	case len(s.dns) > maxNameservers:
+		return invalid("DNSNameServersExhausted", "The number of DNS nameservers exceeds the limit %d.", maxNameservers)
+	case len(s.routes) > maxHostRoutes:
+		return invalid("HostRoutesExhausted", "The number of host routes exceeds the limit %d.", maxHostRoutes)
+	case slices.ContainsFunc(s.routes, func(r hostRoute) bool { return foreign(r.NextHop) || foreign(r.Destination.Addr()) }):
+		return invalidInput("A host route does not match the ip_version")
+	case hasMode && (first.Is4() || !s.dhcp):
+		return invalidInput("ipv6_ra_mode and ipv6_address_mode need IPv6 and enable_dhcp")
+	case s.raMode != "" && s.addressMode != "" && s.raMode != s.addressMode:
+		return invalidInput("ipv6_ra_mode and ipv6_address_mode must be the same when both are set")
+	case s.automatic() && s.cidr.Bits() != 64:
+		return invalidInput("Invalid CIDR %s for IPv6 address mode: the prefix must be /64", s.cidr)
+	}
+	return nil
+}
+
+// placeSubnet puts a subnet on a segment, or on none.
+func (st *state) placeSubnet(s *subnet, segmentID string, creating bool) error {
+	n := s.network
+	if !creating && (s.segment != nil || len(n.segments) > 1 || len(n.subnets) > 1) {
+		if segmentID == s.segmentID() {
+			return nil
+		}
+		return invalid("NoUpdateSubnetWhenMultipleSegmentsOnNetwork",
+			"The network '%s' has multiple segments, so its subnets cannot change theirs.", n.id)
+	}
+	if creating && len(n.subnets) > 0 && n.routed() != (segmentID != "") {
+		return invalid("SubnetsNotAllAssociatedWithSegments",
+			"All of the subnets on network '%s' must either all be associated with segments or all not associated with any segment.", n.id)
+	}
+	if segmentID == "" {
+		return nil
+	}
+	var err error
+	if s.segment, err = st.segments.find(defaultAdmin, segmentID); err == nil && s.segment.network != n {
+		return invalid("NetworkIdsDontMatch",
+			"The subnet's network id, '%s', doesn't match the network_id of segment '%s'", n.id, segmentID)
+	}
+	return err
+}
+
+func (st *state) deleteSubnet(s *subnet) error {
+	if s.allocated() > 0 && !s.automatic() {
+		return conflict("SubnetInUse",
+			"Unable to complete operation on subnet %s: One or more ports have an IP allocation from this subnet.", s.id)
+	}
+	for _, p := range s.holders {
+		if p != nil {
+			p.addresses = slices.DeleteFunc(p.addresses, func(a address) bool { return a.subnet == s })
+		}
+	}
+	s.network.subnets = without(s.network.subnets, s)
+	st.touch(&s.network.record)
+	st.subnets.remove(s)
+	return nil
+}
