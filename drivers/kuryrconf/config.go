@@ -19,7 +19,8 @@ import (
 	"github.com/portpool/portpool/pool"
 )
 
-// Config is what a kuryr.conf says, with Kuryr's defaults for the rest.
+// Config is what a kuryr.conf says, with Kuryr's defaults for the rest. A
+// program may also fill one in itself; Pool, DefaultVIF and Pooled are needed.
 type Config struct {
 	// Pool has the sizes, cool-down, tags and port naming. Add Held, Logger and
 	// the like before NewManager.
@@ -32,6 +33,11 @@ type Config struct {
 	Pooled map[VIF]bool
 	// NodeSubnetIDs are the subnets on which NestedVLAN looks for VMs.
 	NodeSubnetIDs []string
+	// NamespaceSubnetPoolID and NamespaceRouterID are for a program that gives each
+	// namespace a network. They are set only if pod_subnets_driver is "namespace".
+	NamespaceSubnetPoolID, NamespaceRouterID string
+	// SocketPath is the pool manager's sock_file, or empty if the file names none.
+	SocketPath string
 	// Credentials come from [neutron], and are nil if the file has none.
 	Credentials *cloud.Credentials
 	// Warnings name the options that were adjusted or have no effect. Log them.
@@ -67,6 +73,8 @@ func Parse(text io.Reader, id string) (*Config, error) {
 	if _, ok := c.Pooled[NestedVLAN]; ok {
 		c.NodeSubnetIDs = r.nodeSubnets()
 	}
+	c.NamespaceSubnetPoolID, c.NamespaceRouterID = r.namespaceSubnets()
+	c.SocketPath = r.option("pool_manager", "sock_file").value
 	r.warnOfIgnoredOptions()
 	c.Warnings = r.warnings
 	if err := r.faults.ErrorOrNil(); err != nil {
@@ -128,6 +136,20 @@ func (r *reader) nodeSubnets() []string {
 	return r.ids(o)
 }
 
+func (r *reader) namespaceSubnets() (subnetPoolID, routerID string) {
+	driver, subnetPool := r.option("kubernetes", "pod_subnets_driver"), r.option("namespace_subnet", "pod_subnet_pool")
+	switch {
+	case driver.value == "" || driver.value == "default":
+	case driver.value != "namespace":
+		r.warn(driver, leftToProgram)
+	case subnetPool.value == "":
+		r.warn(driver, "ignored, because [namespace_subnet] pod_subnet_pool is not set")
+	default:
+		return r.word(subnetPool), r.word(r.option("namespace_subnet", "pod_router"))
+	}
+	return "", ""
+}
+
 func (r *reader) credentials() *cloud.Credentials {
 	section := "neutron"
 	options := r.authOptions(section)
@@ -166,16 +188,17 @@ func (r *reader) authOptions(section string) map[string]string {
 	return options
 }
 
+const leftToProgram = "ignored; pods get the project, subnet and groups that the program asks for"
+
 func (r *reader) warnOfIgnoredOptions() {
 	// These choose a pod's Spec, which is the calling program's business.
 	for _, driver := range []struct{ name, usual string }{
 		{"pod_project_driver", "default"},
-		{"pod_subnets_driver", "default"},
 		{"pod_security_groups_driver", "default"},
 		{"multi_vif_drivers", "noop"},
 	} {
 		if o := r.option("kubernetes", driver.name); o.value != "" && o.value != driver.usual {
-			r.warn(o, "ignored; pods get the project, subnet and groups that the program asks for")
+			r.warn(o, leftToProgram)
 		}
 	}
 	// All of [vif_pool] is ours, so anything else there is a slip.

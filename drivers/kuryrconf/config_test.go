@@ -172,6 +172,16 @@ func TestDriversThatChooseAPodsNetworkAreReportedAsIgnored(t *testing.T) {
 	assert.Contains(t, c.Warnings[0], `pod_subnets_driver = "namespace": ignored`)
 }
 
+func TestNamespaceSubnetsAreReadOnlyWithTheirDriver(t *testing.T) {
+	const rest = "\n[namespace_subnet]\npod_subnet_pool=sp\npod_router=r\n[pool_manager]\nsock_file=/run/kuryr/manage.sock"
+	c := parse(t, "[kubernetes]\nvif_pool_driver=noop\npod_subnets_driver=namespace"+rest)
+	assert.Equal(t, []string{"sp", "r", "/run/kuryr/manage.sock"}, []string{c.NamespaceSubnetPoolID, c.NamespaceRouterID, c.SocketPath})
+	assert.Empty(t, c.Warnings)
+
+	c = parse(t, rest)
+	assert.Empty(t, c.NamespaceSubnetPoolID+c.NamespaceRouterID)
+}
+
 func TestAFaultNamesSectionOptionAndValue(t *testing.T) {
 	for text, want := range map[string]string{
 		"[vif_pool]\nports_pool_min=five":                                  `[vif_pool] ports_pool_min = "five": want a whole number`,
