@@ -105,7 +105,7 @@ func isScarcity(err error) bool { return isAny(err, ErrQuota, ErrNoAddresses, Er
 // isPermanent reports a refusal that repeating the call will not change.
 func isPermanent(err error) bool {
 	return isScarcity(err) ||
-		isAny(err, ErrBinding, ErrNotFound, ErrForbidden, ErrInvalid, ErrConflict, ErrPortGone, ErrUnsupported)
+		isAny(err, ErrBinding, ErrNotFound, ErrForbidden, ErrInvalid, ErrConflict, ErrPortGone, ErrUnsupported, ErrUnknownOwner)
 }
 
 // mayStillLand reports a write that Neutron may have carried out, or may yet.

@@ -94,3 +94,18 @@ func (s Selector) Matches(spec Spec) bool {
 		is(s.Host, spec.Host) && is(s.ProjectID, spec.ProjectID) && is(s.NetworkID, spec.NetworkID) &&
 		has(s.SubnetID, spec.SubnetIDs) && has(s.SecurityGroupID, spec.SecurityGroupIDs)
 }
+
+// matchesSource is Matches for a pool, whose ports may come from any of subnets.
+func (s Selector) matchesSource(spec Spec, subnets []string) bool {
+	if len(spec.SubnetIDs) == 0 {
+		spec.SubnetIDs = subnets
+	}
+	return s.Matches(spec)
+}
+
+// canonical spells s as resolved Specs are spelled.
+func (s Selector) canonical() Selector {
+	s.Host, s.NetworkID = canonicalHost(s.Host), strings.ToLower(s.NetworkID)
+	s.SubnetID, s.SecurityGroupID = strings.ToLower(s.SubnetID), strings.ToLower(s.SecurityGroupID)
+	return s
+}

@@ -47,6 +47,18 @@ func (m Mark) String() string {
 	return fmt.Sprintf("portpool/v1 id=%s driver=%s record=%s", m.ID, m.Driver, m.Record)
 }
 
+// markFor returns the description that a port of ours should have.
+func (c Config) markFor(driver string, from origin) string {
+	record := RecordHeld
+	switch {
+	case c.Held == nil:
+		record = RecordNames
+	case from == adopted:
+		record = RecordAdopted
+	}
+	return Mark{ID: c.ID, Driver: driver, Record: record}.String()
+}
+
 // ParseMark reads a port's description, and reports whether it is a mark.
 func ParseMark(description string) (Mark, bool) {
 	match := markPattern.FindStringSubmatch(description)

@@ -1,14 +1,11 @@
 package pool
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
-	"unicode"
-	"unicode/utf8"
-
-	"github.com/hashicorp/go-multierror"
 )
 
 // Spec says what kind of port is wanted. It must name a network or a subnet.
@@ -69,133 +66,6 @@ type Request struct {
 	PortID string
 }
 
-const (
-	maxText = 255 // Neutron's limit on names, descriptions and tags
-	maxIDs  = 256 // subnets or groups in one Spec
-)
-
-func (r Request) validate() error {
-	if err := validateOwner(r.Owner); err != nil {
-		return err
-	}
-	if r.PortID == "" {
-		return r.Spec.validate()
-	}
-	return invalid("request", append(r.faults(), checkID("PortID", r.PortID)))
-}
-
-func (s Spec) validate() error {
-	faults := s.faults()
-	if s.NetworkID == "" && len(s.SubnetIDs) == 0 {
-		faults = append(faults, errors.New("NetworkID or SubnetIDs must be set"))
-	}
-	return invalid("spec", faults)
-}
-
-func (s Spec) faults() []error {
-	var faults []error
-	note := func(err error) {
-		if err != nil {
-			faults = append(faults, err)
-		}
-	}
-	note(checkOptionalID("Host", s.Host))
-	note(checkOptionalID("ProjectID", s.ProjectID))
-	note(checkOptionalID("NetworkID", s.NetworkID))
-	note(checkOptionalID("VNICType", s.VNICType))
-	note(checkIDs("SubnetIDs", s.SubnetIDs))
-	note(checkIDs("SecurityGroupIDs", s.SecurityGroupIDs))
-	switch {
-	case s.Security > SecurityOff:
-		note(fmt.Errorf("%v is not a known mode", s.Security))
-	case s.Security != SecurityGroups && len(s.SecurityGroupIDs) > 0:
-		note(fmt.Errorf("SecurityGroupIDs must be empty when Security is %v", s.Security))
-	}
-	return faults
-}
-
-func validateOwner(owner string) error {
-	if owner == IdleName {
-		return fmt.Errorf("%w owner: %q is the name of idle ports", ErrInvalid, owner)
-	}
-	if err := checkText("Owner", owner); err != nil {
-		return fmt.Errorf("%w owner: %w", ErrInvalid, err)
-	}
-	return nil
-}
-
-// checkText accepts what Neutron stores and returns unchanged. Its usual
-// database charset has three bytes a character, and answers 500 to more.
-func checkText(field, text string) error {
-	switch {
-	case strings.TrimSpace(text) == "":
-		return fmt.Errorf("%s is empty", field)
-	case len(text) > maxText:
-		return fmt.Errorf("%s has %d bytes; the limit is %d", field, len(text), maxText)
-	case !utf8.ValidString(text):
-		return fmt.Errorf("%s %q is not UTF-8", field, text)
-	}
-	for _, r := range text {
-		if r > 0xFFFF || unicode.IsControl(r) {
-			return fmt.Errorf("%s %q contains %U, which Neutron cannot store", field, text, r)
-		}
-	}
-	return nil
-}
-
-func checkID(field, id string) error {
-	if err := checkText(field, id); err != nil {
-		return err
-	}
-	if strings.ContainsFunc(id, func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
-		return fmt.Errorf("%s %q contains a comma or a space", field, id)
-	}
-	return nil
-}
-
-func checkOptionalID(field, id string) error {
-	if id == "" {
-		return nil
-	}
-	return checkID(field, id)
-}
-
-func checkIDs(field string, ids []string) error {
-	if len(ids) > maxIDs {
-		return fmt.Errorf("%s has %d entries; the limit is %d", field, len(ids), maxIDs)
-	}
-	for _, id := range ids {
-		if err := checkID(field, id); err != nil {
-			return fmt.Errorf("an entry of %w", err)
-		}
-	}
-	return nil
-}
-
-// invalid makes one ErrInvalid of all the faults that are not nil.
-func invalid(subject string, faults []error) error {
-	if err := joinErrors(faults); err != nil {
-		return fmt.Errorf("%w %s: %w", ErrInvalid, subject, err)
-	}
-	return nil
-}
-
-// joinErrors keeps to one line, so that the result fits a log or an event.
-func joinErrors(errs []error) error {
-	if len(errs) == 0 {
-		return nil
-	}
-	all := multierror.Append(nil, errs...)
-	all.ErrorFormat = func(errs []error) string {
-		texts := make([]string, len(errs))
-		for i, err := range errs {
-			texts[i] = err.Error()
-		}
-		return strings.Join(texts, "; ")
-	}
-	return all.ErrorOrNil()
-}
-
 // canonical returns a copy whose sets are sorted and share no memory with s.
 func (s Spec) canonical() Spec {
 	s.SubnetIDs, s.SecurityGroupIDs = sortedSet(s.SubnetIDs), sortedSet(s.SecurityGroupIDs)
@@ -215,12 +85,23 @@ func (s Spec) filter() Filter {
 	return Filter{Security: s.Security, SecurityGroupIDs: s.SecurityGroupIDs}
 }
 
+func (s Spec) withFilter(f Filter) Spec {
+	s.Security, s.SecurityGroupIDs = f.Security, f.SecurityGroupIDs
+	return s
+}
+
+// equal expects sorted sets.
+func (s Spec) equal(other Spec) bool {
+	return s.Host == other.Host && s.ProjectID == other.ProjectID && s.NetworkID == other.NetworkID &&
+		s.VNICType == other.VNICType && slices.Equal(s.SubnetIDs, other.SubnetIDs) && s.filter().equal(other.filter())
+}
+
 // contradiction names the first field that s sets and the resolved Spec of a
 // port does not satisfy. Groups never contradict, since they can be changed.
 func (s Spec) contradiction(port Spec) string {
-	differs := func(want, have string) bool { return want != "" && want != have }
+	differs := func(want, have string) bool { return want != "" && !strings.EqualFold(want, have) }
 	switch {
-	case differs(s.Host, port.Host):
+	case s.Host != port.Host && differs(canonicalHost(s.Host), port.Host):
 		return fmt.Sprintf("host %q, not %q", port.Host, s.Host)
 	case differs(s.ProjectID, port.ProjectID):
 		return fmt.Sprintf("project %q, not %q", port.ProjectID, s.ProjectID)
@@ -228,10 +109,44 @@ func (s Spec) contradiction(port Spec) string {
 		return fmt.Sprintf("network %q, not %q", port.NetworkID, s.NetworkID)
 	case differs(s.VNICType, port.VNICType):
 		return fmt.Sprintf("VNIC type %q, not %q", port.VNICType, s.VNICType)
-	case !containsAll(port.SubnetIDs, s.SubnetIDs):
+	case !containsAll(port.SubnetIDs, lowerSet(s.SubnetIDs)):
 		return fmt.Sprintf("subnets %q, not %q", port.SubnetIDs, s.SubnetIDs)
 	}
 	return ""
+}
+
+// disagreement is contradiction between two requests, of which either may
+// leave a field out.
+func (r Request) disagreement(earlier Request) string {
+	if r.PortID != earlier.PortID {
+		return fmt.Sprintf("PortID %q, not %q", earlier.PortID, r.PortID)
+	}
+	known := Spec{
+		Host: canonicalHost(cmp.Or(earlier.Host, r.Host)), ProjectID: cmp.Or(earlier.ProjectID, r.ProjectID),
+		NetworkID: cmp.Or(earlier.NetworkID, r.NetworkID), VNICType: cmp.Or(earlier.VNICType, r.VNICType),
+		SubnetIDs: lowerSet(earlier.SubnetIDs),
+	}
+	if known.SubnetIDs == nil {
+		known.SubnetIDs = lowerSet(r.SubnetIDs)
+	}
+	return r.contradiction(known)
+}
+
+// canonicalHost spells an IP address as the nested driver does.
+func canonicalHost(host string) string {
+	if addr, err := netip.ParseAddr(host); err == nil {
+		return addr.Unmap().String()
+	}
+	return host
+}
+
+// lowerSet spells UUIDs as Neutron does.
+func lowerSet(ids []string) []string {
+	var lower []string
+	for _, id := range ids {
+		lower = append(lower, strings.ToLower(id))
+	}
+	return sortedSet(lower)
 }
 
 func containsAll(set, wanted []string) bool {

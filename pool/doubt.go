@@ -1,0 +1,64 @@
+package pool
+
+import (
+	"slices"
+	"time"
+)
+
+// firstFollowUp is the least time between two searches for a lost create's ports.
+const firstFollowUp = time.Second
+
+// raiseDoubt holds a pool's orders until Neutron has been searched for the
+// ports that a create may have made.
+func (m *Manager) raiseDoubt(o *order, missing int) {
+	m.filler.doubts = append(m.filler.doubts, &doubt{order: o, missing: missing, since: m.now})
+	o.pool.filling.doubts++
+	o.pool.filling.unswept = m.tick()
+	m.reconcileBy(m.now)
+}
+
+// explainStray counts a port that turned up towards the doubt that fits it
+// best, and returns that doubt's pool.
+func (m *Manager) explainStray(seen Spec) *keyedPool {
+	fits := func(d *doubt) bool { return d.missing > 0 && d.couldHaveMade(seen) }
+	i := slices.IndexFunc(m.filler.doubts, func(d *doubt) bool { return fits(d) && d.target.Spec.filter().equal(seen.filter()) })
+	if i < 0 {
+		return nil
+	}
+	m.filler.doubts[i].missing--
+	return m.filler.doubts[i].pool
+}
+
+// reviewDoubts follows a search of Neutron. A doubt ends when its ports have
+// turned up, or a listing begun a whole CallTimeout later has not shown them.
+// Any that come later still are found by the periodic reconcile.
+func (m *Manager) reviewDoubts(s *sweep, listed bool) {
+	m.filler.doubts = slices.DeleteFunc(m.filler.doubts, func(d *doubt) bool {
+		f := &d.pool.filling
+		m.touch(d.pool)
+		// Ports that the sweep could not tell from another order's are looked at when that ends.
+		if f.unswept < s.began && (len(s.deferred) == 0 || f.calls == 0) {
+			f.unswept = 0
+		}
+		deadline := d.since.Add(m.cfg.CallTimeout)
+		if d.missing > 0 && (!listed || len(s.deferred) > 0 || s.beganAt.Before(deadline)) {
+			if listed {
+				m.reconcileBy(m.now.Add(max(firstFollowUp, min(m.now.Sub(d.since), deadline.Sub(m.now)))))
+			}
+			return false
+		}
+		if f.doubts--; f.doubts == 0 {
+			f.unswept = 0
+		}
+		m.filler.headroom.discharge(d.order)
+		return true
+	})
+	m.wakeStalled()
+}
+
+// expectLateWrite has Neutron compared once an update of unknown outcome has
+// had the time to land.
+func (m *Manager) expectLateWrite() {
+	m.reconciler.lateUntil = m.now.Add(m.cfg.CallTimeout)
+	m.reconcileBy(m.reconciler.lateUntil)
+}
