@@ -13,7 +13,7 @@ import (
 	"github.com/portpool/portpool/pool"
 )
 
-// Extender judges nodes for pods. Its three functions are all required.
+// Extender judges nodes for pods. All its fields are required.
 type Extender struct {
 	// Specs returns the ports that a pod will ask for, without a host. A pod
 	// that gets none may go anywhere.
@@ -22,6 +22,9 @@ type Extender struct {
 	Host func(ctx context.Context, node string) (string, error)
 	// FilterHosts is [pool.Manager.FilterHosts].
 	FilterHosts func(ctx context.Context, req pool.Request, hosts []string) ([]pool.HostFit, error)
+	// Recovered is [pool.Manager.Ready]. Until then, as on a standby, a segment
+	// that looks full may be full of idle ports.
+	Recovered <-chan struct{}
 }
 
 // judgement is what one node can do for all of a pod's interfaces.
@@ -48,7 +51,20 @@ func (j *judgement) refuse(misfit pool.Misfit) {
 	if text, ok := refusals[misfit]; ok {
 		j.refusal = text
 	}
-	j.lasting = misfit != pool.MisfitSegmentFull && misfit != pool.MisfitTrunkFull
+	j.lasting = !isFull(misfit)
+}
+
+func isFull(misfit pool.Misfit) bool {
+	return misfit == pool.MisfitSegmentFull || misfit == pool.MisfitTrunkFull
+}
+
+func (e Extender) knowsIdlePorts() bool {
+	select {
+	case <-e.Recovered:
+		return true
+	default:
+		return false
+	}
 }
 
 func (e Extender) judge(ctx context.Context, pod *corev1.Pod, nodes []string) (map[string]*judgement, error) {
@@ -83,7 +99,7 @@ func (e Extender) judge(ctx context.Context, pod *corev1.Pod, nodes []string) (m
 			return nil, fmt.Errorf("judge the nodes: %w", err)
 		}
 		for i, fit := range fits {
-			if fit.Fits == pool.No {
+			if fit.Fits == pool.No && (!isFull(fit.Reason) || e.knowsIdlePorts()) {
 				candidates[i].refuse(fit.Reason)
 			}
 			// One port is all the pod can use; counting more would pile pods on a node.
@@ -100,7 +116,7 @@ func (e Extender) judge(ctx context.Context, pod *corev1.Pod, nodes []string) (m
 func (e Extender) filter(ctx context.Context, args extenderv1.ExtenderArgs) (extenderv1.ExtenderFilterResult, error) {
 	judgements, err := e.judge(ctx, args.Pod, nodeNames(args))
 	if err != nil {
-		// The scheduler shows this in the pod's events, whereas it drops the body of an HTTP error.
+		// The scheduler reports this text, whereas it drops the body of an HTTP error.
 		return extenderv1.ExtenderFilterResult{Error: "portpool: " + err.Error()}, nil //nolint:nilerr // see above
 	}
 	result := extenderv1.ExtenderFilterResult{

@@ -35,7 +35,10 @@ var fits = map[string]pool.HostFit{
 }
 
 func wanting(networks ...string) extender.Extender {
+	recovered := make(chan struct{})
+	close(recovered)
 	return extender.Extender{
+		Recovered: recovered,
 		Specs: func(context.Context, *corev1.Pod) (specs []pool.Spec, _ error) {
 			for _, network := range networks {
 				specs = append(specs, pool.Spec{NetworkID: network})
@@ -72,7 +75,9 @@ func ask[Result any](t *testing.T, e extender.Extender, verb string, args extend
 	return result
 }
 
-func named(nodes ...string) extenderv1.ExtenderArgs { return extenderv1.ExtenderArgs{NodeNames: &nodes} }
+func named(nodes ...string) extenderv1.ExtenderArgs {
+	return extenderv1.ExtenderArgs{NodeNames: &nodes}
+}
 
 func TestANodeMustSuitEveryInterface(t *testing.T) {
 	result := ask[extenderv1.ExtenderFilterResult](t, wanting("a", "b"), "filter", named("broken", "full", "warm", "outside", "unknown"))
@@ -83,6 +88,13 @@ func TestANodeMustSuitEveryInterface(t *testing.T) {
 		"outside": "the node reaches no segment of the pod's network",
 		"broken":  "the node cannot have ports: no InternalIP",
 	}, result.FailedAndUnresolvableNodes)
+}
+
+func TestAStandbyDoesNotCallASegmentFull(t *testing.T) {
+	standby := wanting("a", "b")
+	standby.Recovered = make(chan struct{})
+	result := ask[extenderv1.ExtenderFilterResult](t, standby, "filter", named("full", "outside"))
+	assert.Equal(t, []string{"full"}, *result.NodeNames)
 }
 
 func TestWholeNodesAreAnsweredWithWholeNodes(t *testing.T) {
@@ -99,7 +111,7 @@ func TestAPodWithoutPortsMayGoAnywhere(t *testing.T) {
 	assert.Equal(t, []string{"broken", "outside"}, *result.NodeNames)
 }
 
-func TestAFailureReachesThePodsEvents(t *testing.T) {
+func TestAFailureReachesTheSchedulerWithItsCause(t *testing.T) {
 	result := ask[extenderv1.ExtenderFilterResult](t, wanting("gone"), "filter", named("warm"))
 	assert.Equal(t, "portpool: judge the nodes: not found", result.Error)
 }
