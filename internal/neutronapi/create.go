@@ -33,8 +33,8 @@ func (c *Client) Create(ctx context.Context, order pool.Order) ([]pool.Observati
 	if err != nil {
 		return nil, err
 	}
-	if network.Routed() && spec.Host == "" && len(spec.SubnetIDs) == 0 {
-		order.Count = 1 // Neutron answers 500 to a bulk of ports whose addresses are deferred
+	if breaksBulk(spec, network) {
+		order.Count = 1
 	}
 	ports, err := c.post(ctx, c.template(order, network), order.Count)
 	if err != nil {
@@ -52,6 +52,13 @@ func (c *Client) Create(ctx context.Context, order pool.Order) ([]pool.Observati
 		}
 	}
 	return made, nil
+}
+
+// breaksBulk reports ports to which Neutron answers 500 in a bulk call: those
+// whose address is deferred, or derives from a MAC that it has yet to choose.
+func breaksBulk(spec pool.Spec, network *Network) bool {
+	deferred := network.Routed() && spec.Host == "" && len(spec.SubnetIDs) == 0
+	return deferred || slices.ContainsFunc(network.Subnets, (*Subnet).Automatic)
 }
 
 func (c *Client) template(order pool.Order, network *Network) newPort {
@@ -112,7 +119,7 @@ func (c *Client) post(ctx context.Context, port newPort, count int) ([]Port, err
 }
 
 func (c *Client) createFailure(err error, spec pool.Spec, network *Network) error {
-	if errors.Is(err, pool.ErrNotFound) || errors.Is(err, pool.ErrInvalid) {
+	if errors.Is(err, pool.ErrNotFound) || errors.Is(err, pool.ErrInvalid) || Refused(err, "HTTPInternalServerError") {
 		c.networks.Forget(spec.NetworkID)
 		c.defaultGroups.Forget(spec.ProjectID)
 	}

@@ -1,0 +1,80 @@
+package pooltest_test
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/portpool/portpool/drivers/neutron"
+	"github.com/portpool/portpool/neutronfake"
+	"github.com/portpool/portpool/pool"
+	"github.com/portpool/portpool/pool/pooltest"
+)
+
+// flawed has only the required methods, and breaks the promise that the named check is about.
+type flawed struct {
+	pool.Backend
+	check string
+}
+
+func (f flawed) Resolve(ctx context.Context, spec pool.Spec) (pool.Target, error) {
+	target, err := f.Backend.Resolve(ctx, spec)
+	if f.check == "ResolveFillsInDefaults" {
+		target.Spec.ProjectID = ""
+	}
+	return target, err
+}
+
+func (f flawed) List(ctx context.Context, query pool.Query) ([]pool.Observation, error) {
+	if f.check == "QueriesSelectNoMoreThanAsked" {
+		query.MarkID = strings.ToLower(query.MarkID)
+	}
+	return f.Backend.List(ctx, query)
+}
+
+func (f flawed) Update(ctx context.Context, port pool.Handle, change pool.Change) error {
+	err := f.Backend.Update(ctx, port, change)
+	if f.check == "OnlyAMissingPortIsGone" && errors.Is(err, pool.ErrNotFound) {
+		return pool.ErrPortGone
+	}
+	return err
+}
+
+func (f flawed) Delete(ctx context.Context, ports []pool.Handle) ([]string, error) {
+	gone, err := f.Backend.Delete(ctx, ports)
+	if f.check == "DeleteMayBeRepeated" && len(gone) > 1 {
+		gone = gone[1:]
+	}
+	return gone, err
+}
+
+const flawVariable = "POOLTEST_FLAW"
+
+func TestAMinimalBackendPassesAndLeavesNoPort(t *testing.T) {
+	fake := neutronfake.Start(t)
+	network := fake.AddNetwork(neutronfake.NetworkOpts{CIDRs: []string{"10.0.0.0/29"}})
+	pooltest.Run(t, pooltest.Fixture{
+		NewBackend: func() (pool.Backend, error) {
+			backend, err := neutron.NewBackend(fake.Client())
+			return flawed{backend, os.Getenv(flawVariable)}, err
+		},
+		Spec: pool.Spec{Host: "node-1", NetworkID: network.ID},
+	})
+	assert.Empty(t, fake.NetworkPorts(network.ID))
+}
+
+// A failing subtest fails its parent, so the flawed runs get a process of their own.
+func TestAFlawedBackendFails(t *testing.T) {
+	for _, check := range []string{"ResolveFillsInDefaults", "QueriesSelectNoMoreThanAsked", "OnlyAMissingPortIsGone", "DeleteMayBeRepeated"} {
+		run := exec.CommandContext(t.Context(), os.Args[0], "-test.run=TestAMinimalBackend/"+check)
+		run.Env = append(os.Environ(), flawVariable+"="+check)
+		output, err := run.CombinedOutput()
+		assert.Error(t, err, check)
+		assert.Contains(t, string(output), "--- FAIL: TestAMinimalBackendPassesAndLeavesNoPort/"+check)
+	}
+}
