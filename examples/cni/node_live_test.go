@@ -26,12 +26,11 @@ func newNetns(t testing.TB) ns.NetNS {
 	}
 	netns, err := testutils.NewNS()
 	require.NoError(t, err)
-	t.Cleanup(func() {
-		_ = netns.Close()
-		_ = testutils.UnmountNS(netns) // the test may have done so
-	})
+	t.Cleanup(func() { _ = destroy(netns) }) // the test may have done so
 	return netns
 }
+
+func destroy(netns ns.NetNS) error { return errors.Join(netns.Close(), testutils.UnmountNS(netns)) }
 
 func within(netns ns.NetNS, do func() error) error {
 	return netns.Do(func(ns.NetNS) error { return do() })
@@ -118,7 +117,7 @@ func TestLiveSubportsAreVLANInterfacesOnTheTrunk(t *testing.T) {
 	require.NoError(t, p.del(t.Context(), sandbox1))
 	assert.Empty(t, linkNames(t, pod))
 	require.NoError(t, add(), "the VLAN ids are free again")
-	require.NoError(t, testutils.UnmountNS(pod))
+	require.NoError(t, destroy(pod))
 	assert.NoError(t, p.del(t.Context(), sandbox1), "the namespace is gone")
 	assertNothingLeft(t, p, w)
 }
