@@ -1,0 +1,143 @@
+package namespaces
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/gophercloud/gophercloud/v2"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/layer3/routers"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/subnetpools"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/networks"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/subnets"
+	"github.com/gophercloud/gophercloud/v2/pagination"
+
+	v1 "github.com/portpool/portpool/examples/controller/api/v1"
+)
+
+// neutronTimeout bounds all the calls for one namespace.
+const neutronTimeout = time.Minute
+
+// Networks makes and deletes namespaces' networks in Neutron. Each step first
+// looks for what an earlier attempt made, whose reply may have been lost.
+type Networks struct {
+	Client *gophercloud.ServiceClient
+	// ProjectID owns the networks. Empty means the credentials' project.
+	ProjectID    string
+	SubnetPoolID string
+}
+
+// networkName is the one that Kuryr uses.
+func (k Key) networkName() string { return string(k.UID) + "/" + k.Name }
+
+func (n Networks) ensure(ctx context.Context, key Key, routerID string) (*subnets.Subnet, error) {
+	ctx, cancel := context.WithTimeout(ctx, neutronTimeout)
+	defer cancel()
+	ids, err := n.find(ctx, key)
+	if err != nil {
+		return nil, err
+	}
+	if len(ids) == 0 {
+		network, err := networks.Create(ctx, n.Client, networks.CreateOpts{Name: key.networkName(), ProjectID: n.ProjectID}).Extract()
+		if err != nil {
+			return nil, fmt.Errorf("create the network: %w", err)
+		}
+		ids = []string{network.ID}
+	}
+	subnet, err := n.ensureSubnet(ctx, key, ids[0])
+	if err != nil || routerID == "" {
+		return subnet, err
+	}
+	joined, err := n.routerPorts(ctx, routerID, subnet.NetworkID)
+	if err != nil || len(joined) > 0 {
+		return subnet, err
+	}
+	if err := routers.AddInterface(ctx, n.Client, routerID, routers.AddInterfaceOpts{SubnetID: subnet.ID}).Err; err != nil {
+		return nil, fmt.Errorf("join the router %s: %w", routerID, err)
+	}
+	return subnet, nil
+}
+
+func (n Networks) ensureSubnet(ctx context.Context, key Key, networkID string) (*subnets.Subnet, error) {
+	existing, err := all(ctx, subnets.List(n.Client, subnets.ListOpts{NetworkID: networkID}), subnets.ExtractSubnets)
+	if err != nil {
+		return nil, fmt.Errorf("list the subnets: %w", err)
+	}
+	if len(existing) > 0 {
+		return &existing[0], nil
+	}
+	source, err := subnetpools.Get(ctx, n.Client, n.SubnetPoolID).Extract()
+	if err != nil {
+		return nil, fmt.Errorf("read the subnet pool %s: %w", n.SubnetPoolID, err)
+	}
+	subnet, err := subnets.Create(ctx, n.Client, subnets.CreateOpts{
+		Name: key.networkName(), ProjectID: n.ProjectID, NetworkID: networkID,
+		SubnetPoolID: source.ID, IPVersion: gophercloud.IPVersion(source.IPversion), EnableDHCP: new(false),
+	}).Extract()
+	if err != nil {
+		return nil, fmt.Errorf("create the subnet: %w", err)
+	}
+	return subnet, nil
+}
+
+// remove fails while a network has someone else's port, which is not ours to delete.
+func (n Networks) remove(ctx context.Context, key Key, record v1.NamespaceNetworkSpec) error {
+	ctx, cancel := context.WithTimeout(ctx, neutronTimeout)
+	defer cancel()
+	ids, err := n.find(ctx, key)
+	if err != nil {
+		return err
+	}
+	if record.NetworkID != "" && !slices.Contains(ids, record.NetworkID) {
+		ids = append(ids, record.NetworkID) // renamed, or made by an older Kuryr
+	}
+	for _, id := range ids {
+		joined, err := n.routerPorts(ctx, record.RouterID, id)
+		if err != nil {
+			return err
+		}
+		for _, port := range joined {
+			if err := routers.RemoveInterface(ctx, n.Client, record.RouterID, routers.RemoveInterfaceOpts{PortID: port.ID}).Err; err != nil {
+				return fmt.Errorf("leave the router %s: %w", record.RouterID, err)
+			}
+		}
+		if err := networks.Delete(ctx, n.Client, id).Err; err != nil && !gophercloud.ResponseCodeIs(err, http.StatusNotFound) {
+			return fmt.Errorf("delete the network %s: %w", id, err)
+		}
+	}
+	return nil
+}
+
+func (n Networks) find(ctx context.Context, key Key) ([]string, error) {
+	found, err := all(ctx, networks.List(n.Client, networks.ListOpts{Name: key.networkName(), ProjectID: n.ProjectID}), networks.ExtractNetworks)
+	if err != nil {
+		return nil, fmt.Errorf("look for the network: %w", err)
+	}
+	ids := make([]string, len(found))
+	for i, network := range found {
+		ids[i] = network.ID
+	}
+	return ids, nil
+}
+
+func (n Networks) routerPorts(ctx context.Context, routerID, networkID string) ([]ports.Port, error) {
+	if routerID == "" {
+		return nil, nil
+	}
+	found, err := all(ctx, ports.List(n.Client, ports.ListOpts{DeviceID: routerID, NetworkID: networkID}), ports.ExtractPorts)
+	if err != nil {
+		return nil, fmt.Errorf("list the router's ports: %w", err)
+	}
+	return found, nil
+}
+
+func all[T any](ctx context.Context, pager pagination.Pager, extract func(pagination.Page) ([]T, error)) ([]T, error) {
+	pages, err := pager.AllPages(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return extract(pages)
+}

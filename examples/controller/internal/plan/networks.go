@@ -1,0 +1,127 @@
+package plan
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	v1 "github.com/portpool/portpool/examples/controller/api/v1"
+	"github.com/portpool/portpool/pool"
+)
+
+const (
+	// AnnotationNetworks, on a pod, asks for more interfaces.
+	AnnotationNetworks = "k8s.v1.cni.cncf.io/networks"
+	// AnnotationSubnet, on a network attachment definition, names its subnet.
+	AnnotationSubnet = "openstack.org/kuryr-config"
+
+	maxExtraInterfaces = 32
+)
+
+// DefinitionKind is the type of network attachment definitions.
+var DefinitionKind = schema.GroupVersionKind{Group: "k8s.cni.cncf.io", Version: "v1", Kind: "NetworkAttachmentDefinition"}
+
+var interfaceName = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_.-]{0,14}$`)
+
+// attachment is one entry of AnnotationNetworks.
+type attachment struct {
+	Namespace string   `json:"namespace"`
+	Name      string   `json:"name"`
+	Interface string   `json:"interface"`
+	IPs       []string `json:"ips"`
+	MAC       string   `json:"mac"`
+}
+
+// parseAttachments reads a JSON list, or namespace/name@interface separated by commas.
+func parseAttachments(text string) ([]attachment, error) {
+	var attachments []attachment
+	if strings.HasPrefix(strings.TrimSpace(text), "[") {
+		err := json.Unmarshal([]byte(text), &attachments)
+		return attachments, err
+	}
+	for _, entry := range split(text) {
+		var a attachment
+		a.Name, a.Interface, _ = strings.Cut(entry, "@")
+		if namespace, name, ok := strings.Cut(a.Name, "/"); ok {
+			a.Namespace, a.Name = namespace, name
+		}
+		attachments = append(attachments, a)
+	}
+	return attachments, nil
+}
+
+func (p *Planner) extraInterfaces(ctx context.Context, pod *corev1.Pod) ([]Interface, error) {
+	attachments, err := parseAttachments(pod.Annotations[AnnotationNetworks])
+	if err != nil {
+		return nil, refuseNetworks("%v", err)
+	}
+	if len(attachments) > maxExtraInterfaces {
+		return nil, refuseNetworks("it has %d networks, and the limit is %d", len(attachments), maxExtraInterfaces)
+	}
+	var interfaces []Interface
+	taken := map[string]bool{v1.MainInterface: true, "lo": true}
+	for _, a := range attachments {
+		subnetID, err := p.subnetOf(ctx, pod, a)
+		if err != nil {
+			return nil, err
+		}
+		if subnetID == "" {
+			continue // another plugin's network
+		}
+		name := cmp.Or(a.Interface, fmt.Sprintf("eth%d", len(interfaces)+1))
+		switch {
+		case !interfaceName.MatchString(name) || taken[name]:
+			return nil, refuseNetworks("the interface name %.64q is invalid or taken", name)
+		case len(a.IPs) > 0 || a.MAC != "":
+			return nil, refuseNetworks("a pooled port cannot have the ips or mac asked of %s", a.Name)
+		}
+		taken[name] = true
+		interfaces = append(interfaces, Interface{name, pool.Spec{ProjectID: p.Conf.Spec.ProjectID, SubnetIDs: []string{subnetID}}})
+	}
+	return interfaces, nil
+}
+
+// subnetOf returns "" for a definition that has no AnnotationSubnet.
+func (p *Planner) subnetOf(ctx context.Context, pod *corev1.Pod, a attachment) (string, error) {
+	key := client.ObjectKey{Namespace: cmp.Or(a.Namespace, pod.Namespace), Name: a.Name}
+	if len(validation.IsDNS1123Subdomain(key.Name)) > 0 {
+		return "", refuseNetworks("%.64q is not a network's name", key.Name)
+	}
+	if key.Namespace != pod.Namespace && !slices.Contains(p.SharedNamespaces, key.Namespace) {
+		return "", refuseNetworks("the namespace %.64q is not in --shared-network-namespaces", key.Namespace)
+	}
+	var definition unstructured.Unstructured
+	definition.SetGroupVersionKind(DefinitionKind)
+	if err := p.API.Get(ctx, key, &definition); err != nil {
+		return "", fmt.Errorf("read the network attachment definition %s: %w", key, err)
+	}
+	text, ours := definition.GetAnnotations()[AnnotationSubnet]
+	if !ours {
+		return "", nil
+	}
+	var config struct {
+		SubnetID   string `json:"subnetId"`
+		DriverType string `json:"driverType"`
+	}
+	switch err := json.Unmarshal([]byte(text), &config); {
+	case err != nil:
+		return "", refuseNetworks("%s of %s: %v", AnnotationSubnet, key, err)
+	case config.SubnetID == "" || config.DriverType != "":
+		return "", refuseNetworks("%s of %s must have a subnetId and no driverType", AnnotationSubnet, key)
+	}
+	return config.SubnetID, nil
+}
+
+func refuseNetworks(format string, args ...any) error {
+	return fmt.Errorf("%w: %s: %s", ErrRefused, AnnotationNetworks, fmt.Sprintf(format, args...))
+}

@@ -1,0 +1,129 @@
+package pods
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"reflect"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+	"k8s.io/apimachinery/pkg/types"
+
+	v1 "github.com/portpool/portpool/examples/controller/api/v1"
+	"github.com/portpool/portpool/pool"
+)
+
+// A claim is what the leader knows of one pod. It is used instead of the cached
+// record, which lags behind the leader's own writes. The queue gives a pod to
+// one worker at a time, so only the atomic field is shared.
+type claim struct {
+	pod v1.PodReference
+	// record is set before the first write, which may land even if it fails.
+	// From then on the pod's interfaces and networks are fixed.
+	record *v1.PodPort
+	// doubted says that the API server may not hold record.
+	doubted  atomic.Bool
+	requests map[string]*request // by interface name
+	// watchAt is when to ask Neutron next whether the ports are ACTIVE.
+	watchAt time.Time
+	// planRetry paces a pod that cannot be planned.
+	planRetry retry
+	// reported is the last Event's text.
+	reported string
+}
+
+// A request is the last thing asked of the pool for one interface.
+type request struct {
+	spec pool.Spec
+	err  error
+	retry
+}
+
+type retry struct {
+	at     time.Time
+	pauses *backoff.ExponentialBackOff
+}
+
+func (r *retry) postpone() {
+	if r.pauses == nil {
+		r.pauses = &backoff.ExponentialBackOff{InitialInterval: time.Second, RandomizationFactor: 0.2, Multiplier: 2, MaxInterval: 30 * time.Second}
+	}
+	r.at = time.Now().Add(r.pauses.NextBackOff())
+}
+
+// ask is TryAcquire, except that a refusal stands for a while. Otherwise the
+// event of one interface's failure would have the others asked for again, without end.
+func (c *claim) ask(ctx context.Context, pools *pool.Manager, name string, spec pool.Spec) (pool.Lease, error) {
+	req := c.requests[name]
+	if req == nil || !reflect.DeepEqual(req.spec, spec) {
+		req = &request{spec: spec}
+		c.requests[name] = req
+	}
+	if time.Now().Before(req.at) {
+		return pool.Lease{}, req.err
+	}
+	lease, err := pools.TryAcquire(ctx, pool.Request{Owner: c.pod.Owner(name), Spec: spec})
+	switch {
+	case err == nil:
+		*req = request{spec: spec}
+	case !errors.Is(err, pool.ErrNotReady):
+		req.err = err
+		req.postpone()
+	}
+	return lease, err
+}
+
+// nextVisit is how long the pod may be left alone if no event comes.
+func (c *claim) nextVisit() time.Duration {
+	wait := renewEvery
+	times := []time.Time{c.watchAt, c.planRetry.at}
+	for _, req := range c.requests {
+		times = append(times, req.at)
+	}
+	for _, at := range times {
+		if until := time.Until(at); until > 0 {
+			wait = min(wait, until)
+		}
+	}
+	return wait
+}
+
+// interfaceNames lists all that may hold a port or a turn.
+func (c *claim) interfaceNames() []string {
+	names := slices.Collect(maps.Keys(c.requests))
+	if c.record != nil {
+		for _, iface := range c.record.Spec.Interfaces {
+			names = append(names, iface.Name)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// claim returns nil for a pod that has asked for nothing.
+func (r *Reconciler) claim(uid types.UID) *claim {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.claims[uid]
+}
+
+func (r *Reconciler) ensureClaim(pod v1.PodReference) *claim {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.claims == nil {
+		r.claims = map[types.UID]*claim{}
+	}
+	if r.claims[pod.UID] == nil {
+		r.claims[pod.UID] = &claim{pod: pod, requests: map[string]*request{}}
+	}
+	return r.claims[pod.UID]
+}
+
+func (r *Reconciler) dropClaim(uid types.UID) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	delete(r.claims, uid)
+}

@@ -1,0 +1,141 @@
+package pods
+
+import (
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	v1 "github.com/portpool/portpool/examples/controller/api/v1"
+	"github.com/portpool/portpool/examples/controller/internal/rig"
+	"github.com/portpool/portpool/neutronfake"
+)
+
+// harness plays controller-runtime's part, in simulated time.
+type harness struct {
+	*rig.Rig
+	t          *testing.T
+	reconciler *Reconciler
+	stop       func()
+	// cache stands in for the informers' view, which a test may let lag.
+	cache client.Reader
+}
+
+func scenario(t *testing.T, play func(*testing.T, *harness)) {
+	synctest.Test(t, func(t *testing.T) {
+		h := &harness{Rig: rig.New(t), t: t, stop: func() {}}
+		h.cache = h.API
+		h.restart()
+		defer func() { h.stop() }()
+		play(t, h)
+	})
+}
+
+// restart starts a controller that remembers nothing.
+func (h *harness) restart() {
+	h.stop()
+	r := &Reconciler{Cache: h.cache, Store: h.Store, Planner: h.Planner, Events: h.Events}
+	h.Planner.Conf.Pool.OnEvent = r.OnEvent
+	h.StartPool()
+	r.Pool, h.reconciler = h.Pool, r
+	require.NoError(h.t, r.Recover(h.t.Context()))
+
+	queue := workqueue.NewTypedDelayingQueue[types.UID]()
+	var worker sync.WaitGroup
+	worker.Go(func() {
+		for uid, closed := queue.Get(); !closed; uid, closed = queue.Get() {
+			result, err := r.Reconcile(h.t.Context(), uid)
+			if err != nil {
+				result.RequeueAfter = time.Second
+			}
+			if result.RequeueAfter > 0 {
+				queue.AddAfter(uid, result.RequeueAfter)
+			}
+			queue.Done(uid)
+		}
+	})
+	h.stop = func() { queue.ShutDown(); worker.Wait() }
+	r.start(queue.Add)
+	rig.Pass(moment)
+}
+
+// moment is enough for a port to be made, and less than a cool-down.
+const moment = 100 * time.Millisecond
+
+func (h *harness) notice(pod *corev1.Pod) {
+	h.reconciler.visit(pod.UID)
+	rig.Pass(moment)
+}
+
+func (h *harness) pod(name string, edits ...func(*corev1.Pod)) *corev1.Pod {
+	pod := h.NewPod(name)
+	for _, edit := range edits {
+		edit(pod)
+	}
+	h.Create(pod)
+	h.notice(pod)
+	return pod
+}
+
+func annotated(key, value string) func(*corev1.Pod) {
+	return func(pod *corev1.Pod) { metav1.SetMetaDataAnnotation(&pod.ObjectMeta, key, value) }
+}
+
+func (h *harness) edit(pod *corev1.Pod, edit func(*corev1.Pod)) {
+	require.NoError(h.t, h.API.Get(h.t.Context(), client.ObjectKeyFromObject(pod), pod))
+	edit(pod)
+	require.NoError(h.t, h.API.Update(h.t.Context(), pod))
+	h.notice(pod)
+}
+
+func (h *harness) setStatus(pod *corev1.Pod, status corev1.PodStatus) {
+	pod.Status = status
+	require.NoError(h.t, h.API.Status().Update(h.t.Context(), pod))
+	h.notice(pod)
+}
+
+func (h *harness) delete(pod *corev1.Pod) {
+	require.NoError(h.t, h.API.Delete(h.t.Context(), pod))
+	h.notice(pod)
+}
+
+func (h *harness) annotateNamespace(key, value string) {
+	metav1.SetMetaDataAnnotation(&h.Namespace.ObjectMeta, key, value)
+	require.NoError(h.t, h.API.Update(h.t.Context(), h.Namespace))
+	for _, uid := range h.reconciler.podsIn(h.t.Context(), h.Namespace.Name) {
+		h.reconciler.visit(uid)
+	}
+	rig.Pass(moment)
+}
+
+// interfaces is nil for a pod without a record.
+func (h *harness) interfaces(pod *corev1.Pod) []v1.Interface {
+	var record v1.PodPort
+	require.NoError(h.t, client.IgnoreNotFound(h.API.Get(h.t.Context(), client.ObjectKey{Name: string(pod.UID)}, &record)))
+	return record.Spec.Interfaces
+}
+
+// port is Neutron's view of a pod's main port.
+func (h *harness) port(pod *corev1.Pod) neutronfake.Port {
+	h.t.Helper()
+	interfaces := h.interfaces(pod)
+	require.NotEmpty(h.t, interfaces, "%s has no record; events:\n%s", pod.Name, h.Events)
+	port, ok := h.Neutron.Port(interfaces[0].PortID)
+	require.True(h.t, ok, "the port of %s does not exist", pod.Name)
+	return port
+}
+
+func (h *harness) leased() int { return h.Pool.Stats().Ports.Leased }
+
+func (h *harness) extraNetwork(name, cidr string) neutronfake.Network {
+	network := h.Neutron.AddNetwork(neutronfake.NetworkOpts{CIDRs: []string{cidr}})
+	h.Definition(h.Namespace.Name, name, `{"subnetId": "`+network.Subnets[0].ID+`"}`)
+	return network
+}

@@ -1,0 +1,113 @@
+package pods
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	v1 "github.com/portpool/portpool/examples/controller/api/v1"
+	"github.com/portpool/portpool/examples/controller/internal/kuryr"
+	"github.com/portpool/portpool/examples/controller/internal/plan"
+	"github.com/portpool/portpool/examples/controller/internal/store"
+	"github.com/portpool/portpool/pool"
+)
+
+const (
+	// renewEvery keeps turns and watches, which the pool forgets after 5 minutes.
+	renewEvery = 2 * time.Minute
+	// plugTime is left to the node before the first question about a port's
+	// status: until it has plugged the port, the answer is DOWN.
+	plugTime = 500 * time.Millisecond
+)
+
+var errKuryrsPod = errors.New("the pod has Kuryr's finalizer; run the controller with --migrate-from-kuryr")
+
+// provide gets a pod its first record.
+func (r *Reconciler) provide(ctx context.Context, pod *corev1.Pod) (reconcile.Result, error) {
+	namespace, err := r.Planner.Namespace(ctx, pod.Namespace)
+	if err != nil {
+		return reconcile.Result{}, client.IgnoreNotFound(err) // its arrival wakes the pod
+	}
+	if !r.Planner.Serves(namespace) && r.claim(pod.UID) == nil {
+		return reconcile.Result{}, nil
+	}
+	c := r.ensureClaim(v1.PodReference{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID})
+	wanted, err := r.plan(ctx, pod)
+	if err != nil {
+		c.planRetry.postpone()
+		return r.report(ctx, pod, c, err), nil
+	}
+	if err := r.releaseUnwanted(ctx, c, wanted); err != nil {
+		return reconcile.Result{}, err
+	}
+
+	// Ask for all before looking at any answer, so that cold pools fill side by side.
+	interfaces := make([]v1.Interface, len(wanted))
+	var troubles []error
+	for i, want := range wanted {
+		lease, err := c.ask(ctx, r.Pool, want.Name, want.Spec)
+		if errors.Is(err, pool.ErrPortGone) {
+			lease, err = r.replace(ctx, pod, c, want.Name)
+		}
+		if err != nil {
+			troubles = append(troubles, fmt.Errorf("%s: %w", want.Name, err))
+			continue
+		}
+		interfaces[i] = store.Interface(want.Name, lease)
+	}
+	if len(troubles) > 0 {
+		return r.report(ctx, pod, c, errors.Join(troubles...)), nil
+	}
+
+	if err := r.save(ctx, c, v1.PodPortSpec{Pod: c.pod, NodeName: pod.Spec.NodeName, Interfaces: interfaces}); err != nil {
+		r.report(ctx, pod, c, err)
+		return reconcile.Result{}, err
+	}
+	log.FromContext(ctx).Info("recorded", "namespace", pod.Namespace, "pod", pod.Name, "port", interfaces[0].PortID)
+	c.watchAt = time.Now().Add(plugTime)
+	return r.report(ctx, pod, c, nil), nil
+}
+
+// plan returns a pod's interfaces, placed on its node.
+func (r *Reconciler) plan(ctx context.Context, pod *corev1.Pod) ([]plan.Interface, error) {
+	if slices.Contains(pod.Finalizers, kuryr.PodFinalizer) {
+		return nil, errKuryrsPod
+	}
+	var node corev1.Node
+	if err := r.Cache.Get(ctx, client.ObjectKey{Name: pod.Spec.NodeName}, &node); err != nil {
+		return nil, fmt.Errorf("read the node: %w", err)
+	}
+	host, err := r.Planner.Host(&node)
+	if err != nil {
+		return nil, err
+	}
+	interfaces, err := r.Planner.Interfaces(ctx, pod)
+	for i := range interfaces {
+		interfaces[i].Spec.Host = host
+	}
+	return interfaces, err
+}
+
+// releaseUnwanted gives up what was asked for under an earlier plan. Nothing
+// is recorded yet, so no node can have plugged it.
+func (r *Reconciler) releaseUnwanted(ctx context.Context, c *claim, wanted []plan.Interface) error {
+	for name, req := range c.requests {
+		if slices.ContainsFunc(wanted, func(want plan.Interface) bool {
+			return want.Name == name && want.Spec.Host == req.spec.Host && slices.Equal(want.Spec.SubnetIDs, req.spec.SubnetIDs)
+		}) {
+			continue
+		}
+		if err := r.Pool.Release(ctx, c.pod.Owner(name)); err != nil {
+			return fmt.Errorf("release %s: %w", name, err)
+		}
+		delete(c.requests, name)
+	}
+	return nil
+}

@@ -1,0 +1,124 @@
+// Package pods gives each pod its ports, and takes them back.
+//
+// Two orders keep a port from ever having two pods, wherever the process dies:
+//
+//	acquire the ports, save the record, and only then does the node plug them;
+//	the pod stops, delete the record, and only then release the ports.
+package pods
+
+import (
+	"context"
+	"fmt"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/events"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	v1 "github.com/portpool/portpool/examples/controller/api/v1"
+	"github.com/portpool/portpool/examples/controller/internal/plan"
+	"github.com/portpool/portpool/examples/controller/internal/store"
+	"github.com/portpool/portpool/pool"
+)
+
+// Reconciler works by pod UID, so a pod that reuses a name is a stranger to it.
+// No call waits for Neutron: the pool's events say when to look again.
+type Reconciler struct {
+	// Cache must have the index [store.IndexUID].
+	Cache   client.Reader
+	Store   store.Store
+	Pool    *pool.Manager
+	Planner *plan.Planner
+	Events  events.EventRecorder
+	// OnRecorded, if set, gets a copy of each record just written. It must not block.
+	OnRecorded func(*v1.PodPort)
+
+	mu     sync.Mutex // guards claims and wake, but not what a claim holds
+	claims map[types.UID]*claim
+	wake   func(types.UID)
+}
+
+// Reconcile brings one pod's ports and record in line with the pod.
+func (r *Reconciler) Reconcile(ctx context.Context, uid types.UID) (reconcile.Result, error) {
+	var pods corev1.PodList
+	if err := r.Cache.List(ctx, &pods, client.MatchingFields{store.IndexUID: string(uid)}); err != nil {
+		return reconcile.Result{}, err
+	}
+	if len(pods.Items) == 0 {
+		return reconcile.Result{}, r.releaseIfGone(ctx, uid)
+	}
+	pod := &pods.Items[0]
+	c := r.claim(uid)
+	switch {
+	case !onPodNetwork(pod):
+		return reconcile.Result{}, nil
+	case completed(pod):
+		return reconcile.Result{}, r.releaseIfGone(ctx, uid)
+	case c != nil && c.record != nil:
+		// This includes a terminating pod, whose containers still use the ports.
+		return r.maintain(ctx, pod, c)
+	case pod.DeletionTimestamp != nil:
+		if c == nil {
+			return reconcile.Result{}, nil
+		}
+		return reconcile.Result{}, r.release(ctx, c)
+	default:
+		return r.provide(ctx, pod)
+	}
+}
+
+func onPodNetwork(pod *corev1.Pod) bool {
+	return pod.Spec.NodeName != "" && !pod.Spec.HostNetwork
+}
+
+func completed(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+// releaseIfGone asks the API server first, because the last leader's cache may
+// have been ahead of ours.
+func (r *Reconciler) releaseIfGone(ctx context.Context, uid types.UID) error {
+	c := r.claim(uid)
+	if c == nil {
+		// A write that seemed to fail can land late, and leave a record without a claim.
+		var record v1.PodPort
+		if err := r.Cache.Get(ctx, client.ObjectKey{Name: string(uid)}, &record); err != nil {
+			return client.IgnoreNotFound(err)
+		}
+		c = &claim{pod: record.Spec.Pod, record: &record}
+	}
+	var pod corev1.Pod
+	err := r.Store.API.Get(ctx, client.ObjectKey{Namespace: c.pod.Namespace, Name: c.pod.Name}, &pod)
+	switch {
+	case apierrors.IsNotFound(err):
+	case err != nil:
+		return fmt.Errorf("check that the pod has stopped: %w", err)
+	case pod.UID == uid && !completed(&pod):
+		return fmt.Errorf("the pod %s/%s is not in the cache yet", pod.Namespace, pod.Name)
+	}
+	return r.release(ctx, c)
+}
+
+func (r *Reconciler) release(ctx context.Context, c *claim) error {
+	if c.record != nil {
+		record := &v1.PodPort{ObjectMeta: metav1.ObjectMeta{Name: string(c.pod.UID)}}
+		if err := r.Store.Client.Delete(ctx, record); client.IgnoreNotFound(err) != nil {
+			return fmt.Errorf("delete the record: %w", err)
+		}
+	}
+	for _, name := range c.interfaceNames() {
+		if err := r.Pool.Release(ctx, c.pod.Owner(name)); err != nil {
+			return fmt.Errorf("release %s: %w", name, err)
+		}
+	}
+	r.dropClaim(c.pod.UID)
+	if c.record != nil {
+		log.FromContext(ctx).Info("released", "namespace", c.pod.Namespace, "pod", c.pod.Name)
+	}
+	return nil
+}

@@ -1,0 +1,133 @@
+// Package store reads and writes one deployment's records, never through a cache.
+package store
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	v1 "github.com/portpool/portpool/examples/controller/api/v1"
+	"github.com/portpool/portpool/pool"
+)
+
+// Store is safe for concurrent use.
+type Store struct {
+	// ID is the deployment's id.
+	ID     string
+	Client client.Writer
+	// API must be uncached.
+	API client.Reader
+}
+
+// Meta returns the metadata of a new record about the object with this UID.
+func (s Store) Meta(uid types.UID) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Name: string(uid), Labels: map[string]string{v1.LabelID: s.ID}}
+}
+
+// NewPodPort returns a record that is not saved yet.
+func (s Store) NewPodPort(spec v1.PodPortSpec) *v1.PodPort {
+	return &v1.PodPort{ObjectMeta: s.Meta(spec.Pod.UID), Spec: spec}
+}
+
+// PodPorts returns all of the deployment's records, or none and an error.
+func (s Store) PodPorts(ctx context.Context) ([]v1.PodPort, error) {
+	var list v1.PodPortList
+	if err := s.API.List(ctx, &list, client.MatchingLabels{v1.LabelID: s.ID}); err != nil {
+		return nil, fmt.Errorf("list PodPorts: %w", err)
+	}
+	return list.Items, nil
+}
+
+// Held is for [pool.Config.Held].
+func (s Store) Held(ctx context.Context) ([]pool.Holding, error) {
+	records, err := s.PodPorts(ctx)
+	return Holdings(records), err
+}
+
+// Holdings lists the ports of some records.
+func Holdings(records []v1.PodPort) []pool.Holding {
+	var held []pool.Holding
+	for _, record := range records {
+		for _, iface := range record.Spec.Interfaces {
+			held = append(held, pool.Holding{Owner: record.Spec.Pod.Owner(iface.Name), PortID: iface.PortID})
+		}
+	}
+	return held
+}
+
+// Save creates or replaces a record, and returns it as stored. It takes one
+// request if the record's metadata is current, and may be repeated.
+func (s Store) Save(ctx context.Context, record *v1.PodPort) (*v1.PodPort, error) {
+	saved := record.DeepCopy()
+	err := s.write(ctx, saved)
+	if !apierrors.IsAlreadyExists(err) && !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
+		return saved, err
+	}
+	saved = &v1.PodPort{}
+	switch err := s.API.Get(ctx, client.ObjectKeyFromObject(record), saved); {
+	case apierrors.IsNotFound(err):
+		saved.ObjectMeta = s.Meta(record.Spec.Pod.UID)
+	case err != nil:
+		return nil, err
+	case saved.Labels[v1.LabelID] != s.ID:
+		return nil, fmt.Errorf("it belongs to the deployment %q, and this is %q", saved.Labels[v1.LabelID], s.ID)
+	}
+	saved.Spec = record.DeepCopy().Spec
+	return saved, s.write(ctx, saved)
+}
+
+func (s Store) write(ctx context.Context, record *v1.PodPort) error {
+	if record.ResourceVersion == "" {
+		return s.Client.Create(ctx, record)
+	}
+	return s.Client.Update(ctx, record)
+}
+
+// Interface turns a lease into its stored form.
+func Interface(name string, lease pool.Lease) v1.Interface {
+	port := lease.Port
+	iface := v1.Interface{
+		Name: name, PortID: port.ID, MAC: port.MAC.String(), NetworkID: lease.Spec.NetworkID, MTU: port.MTU,
+		TrunkID: port.TrunkID, VLAN: port.VLAN, VIFType: port.VIFType,
+		SecurityGroupIDs: lease.Spec.SecurityGroupIDs, Active: port.Active,
+	}
+	if bytes.HasPrefix(port.VIFDetails, []byte("{")) {
+		iface.VIFDetails = &runtime.RawExtension{Raw: port.VIFDetails}
+	}
+	for _, from := range port.Addresses {
+		address := v1.Address{SubnetID: from.SubnetID, CIDR: from.Prefix.String()}
+		if from.Gateway.IsValid() {
+			address.Gateway = from.Gateway.String()
+		}
+		for _, route := range from.Routes {
+			address.Routes = append(address.Routes, v1.Route{Destination: route.Destination.String(), NextHop: route.NextHop.String()})
+		}
+		for _, server := range from.DNS {
+			address.DNS = append(address.DNS, server.String())
+		}
+		iface.Addresses = append(iface.Addresses, address)
+	}
+	return iface
+}
+
+// Scheme knows Kubernetes' own types and the records.
+func Scheme() *runtime.Scheme {
+	scheme := runtime.NewScheme()
+	utilruntime.Must(clientgoscheme.AddToScheme(scheme))
+	utilruntime.Must(v1.AddToScheme(scheme))
+	return scheme
+}
+
+// IndexUID names the index of pods by [UID], which leads from a record to its pod.
+const IndexUID = "uid"
+
+// UID is an index function.
+func UID(object client.Object) []string { return []string{string(object.GetUID())} }

@@ -1,0 +1,46 @@
+//go:build live
+
+package livetests
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	v1 "github.com/portpool/portpool/examples/controller/api/v1"
+	"github.com/portpool/portpool/examples/controller/labtest"
+	"github.com/portpool/portpool/internal/livetest"
+)
+
+func TestLiveNamespacesNetworkIsPrewarmedAndGoesWithIt(t *testing.T) {
+	k := labtest.New(t)
+	prefixes := post(t, k, "subnetpool", livetest.Fields{"prefixes": []string{"10.80.0.0/16"}, "default_prefixlen": 26})
+	router := post(t, k, "router", livetest.Fields{})
+	hosts := []string{k.Node(k.Host(0)).Name, k.Node(k.Host(1)).Name}
+	c := k.StartController(onDemand("--prewarm=1", "--project", k.ProjectID, "--namespace-subnet-pool", prefixes, "--namespace-router", router)...)
+
+	namespace := k.Namespace()
+	var record v1.NamespaceNetwork
+	read := func() error { return k.Client.Get(t.Context(), client.ObjectKey{Name: string(namespace.UID)}, &record) }
+	k.Await("the network is prewarmed", func() bool { return read() == nil && record.Spec.Prewarmed })
+	assert.Equal(t, "10.80.0.0/26", record.Spec.CIDR)
+	var users []string
+	for _, port := range k.Ports(record.Spec.NetworkID) {
+		if port.DeviceID == router {
+			port.Host = "router"
+		}
+		users = append(users, port.Host)
+	}
+	assert.ElementsMatch(t, append(hosts, "router"), users)
+	warm := awaitRest(t, k, c, 0)
+	require.Contains(t, warm, portsOf(k, k.Pod(namespace, hosts[0]))[0])
+
+	k.Pod(namespace, hosts[0]) // its port is still on the way
+	k.DeleteNamespace(namespace)
+	k.Await("the record is gone", func() bool { return apierrors.IsNotFound(read()) })
+	assert.Empty(t, k.Ports(record.Spec.NetworkID))
+	assert.False(t, networkExists(k, record.Spec.NetworkID))
+}

@@ -1,0 +1,18 @@
+# What --migrate-from-kuryr needs on top of rbac.yaml. Delete it afterwards.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: portpool-migration}
+rules:
+  - apiGroups: [openstack.org]
+    resources: [kuryrports, kuryrnetworks]
+    verbs: [list, patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: portpool-migration}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: portpool-migration}
+subjects:
+  - {kind: ServiceAccount, name: portpool-controller, namespace: portpool-system}

@@ -1,0 +1,53 @@
+# All the rights that the controller needs. It cannot change a pod, node or
+# namespace, and reads no secret. Give nobody else write access to portpool.io.
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: portpool-controller, namespace: portpool-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: portpool-controller}
+rules:
+  - apiGroups: [""]
+    resources: [pods, namespaces]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  - apiGroups: [portpool.io]
+    resources: [podports]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [portpool.io]
+    resources: [namespacenetworks]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [k8s.cni.cncf.io]
+    resources: [network-attachment-definitions]
+    verbs: [get]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: portpool-controller}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: portpool-controller}
+subjects:
+  - {kind: ServiceAccount, name: portpool-controller, namespace: portpool-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: portpool-leader-election, namespace: portpool-system}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: portpool-leader-election, namespace: portpool-system}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: portpool-leader-election}
+subjects:
+  - {kind: ServiceAccount, name: portpool-controller, namespace: portpool-system}

@@ -1,0 +1,39 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+
+	"github.com/gophercloud/gophercloud/v2"
+
+	"github.com/portpool/portpool/drivers/cloud"
+	"github.com/portpool/portpool/neutronfake"
+	"github.com/portpool/portpool/pool"
+)
+
+func connectNeutron(ctx context.Context, o *options) (client *gophercloud.ServiceClient, err error) {
+	switch {
+	case o.fake:
+		return fakeNeutron(o), nil
+	case o.conf.Credentials != nil && o.osCloud == "":
+		client, err = o.conf.Credentials.Connect(ctx)
+	default:
+		client, err = cloud.Connect(ctx, o.osCloud)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("connect to OpenStack: %w", err)
+	}
+	return client, nil
+}
+
+// fakeNeutron also points the default Spec at the network it makes.
+func fakeNeutron(o *options) *gophercloud.ServiceClient {
+	// With a fixed seed, new ports would reuse the ids in an earlier run's records.
+	fake := neutronfake.New(neutronfake.WithSeed(rand.Uint64()))
+	network := fake.AddNetwork(neutronfake.NetworkOpts{Name: "pods", CIDRs: []string{"10.244.0.0/16"}})
+	o.conf.Spec = pool.Spec{SubnetIDs: []string{network.Subnets[0].ID}}
+	slog.Warn("using an in-memory Neutron: its ports carry no traffic, and vanish at exit", "network", network.ID)
+	return fake.Client()
+}

@@ -1,0 +1,155 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/portpool/portpool/drivers/kuryrconf"
+	"github.com/portpool/portpool/examples/controller/internal/plan"
+	"github.com/portpool/portpool/pool"
+	"github.com/portpool/portpool/pool/pooladmin"
+)
+
+type options struct {
+	// conf is the file's content, or the defaults, with the flags on top.
+	conf       *kuryrconf.Config
+	policy     plan.Policy
+	configFile string
+	// id is empty until run has found the default.
+	id                  string
+	kubeconfig, osCloud string
+	fake                bool
+	podVIF, selector    string
+	prewarm             int
+	migrate, dryRun     bool
+	addons              addons
+
+	healthAddress, metricsAddress, adminSocket string
+	leaseDuration                              time.Duration
+	logLevel                                   slog.Level
+}
+
+// unnamed stands in for the deployment's id until the cluster can be asked.
+const unnamed = "unnamed"
+
+func parseOptions(args []string) (*options, error) {
+	o := &options{conf: &kuryrconf.Config{
+		Pool:       pool.DefaultConfig(unnamed),
+		DefaultVIF: kuryrconf.NeutronVIF,
+		Pooled:     map[kuryrconf.VIF]bool{kuryrconf.NeutronVIF: true, kuryrconf.NestedVLAN: true},
+	}}
+	flags := o.flags()
+	if err := flags.Parse(args); err != nil {
+		return nil, err
+	}
+	if o.configFile != "" {
+		conf, err := kuryrconf.Load(o.configFile, unnamed)
+		if err != nil {
+			return nil, err
+		}
+		// Parse again, with the file's values as the defaults.
+		o = &options{conf: conf}
+		flags = o.flags()
+		if err := flags.Parse(args); err != nil {
+			return nil, err
+		}
+	}
+	if flags.NArg() > 0 {
+		return nil, fmt.Errorf("unexpected argument %q; see --help", flags.Arg(0))
+	}
+	if !flags.Changed("prewarm") {
+		o.prewarm = o.conf.Pool.Min
+	}
+	return o, o.complete()
+}
+
+func (o *options) flags() *pflag.FlagSet {
+	f := pflag.NewFlagSet("controller", pflag.ContinueOnError)
+	f.SortFlags = false
+	conf, spec, sizes := o.conf, &o.conf.Spec, &o.conf.Pool
+
+	f.StringVar(&o.configFile, "config-file", "", "a kuryr.conf `file`; flags win over it")
+	f.StringVar(&o.id, "id", "", "`name` that marks this deployment's ports and records (default: the UID of the namespace kube-system)")
+	f.StringVar(&o.kubeconfig, "kubeconfig", "", "kubeconfig `file` (default: $KUBECONFIG, ~/.kube/config, or the pod's service account)")
+	f.StringVar(&o.osCloud, "os-cloud", "", "`name` of a cloud in clouds.yaml (default: the config file's credentials, $OS_CLOUD, or openrc variables)")
+	f.BoolVar(&o.fake, "fake", false, "use an in-memory Neutron with one network")
+
+	f.StringSliceVar(&spec.SubnetIDs, "subnets", spec.SubnetIDs, "`ids` of the subnets that each give a pod an address")
+	f.StringVar(&spec.NetworkID, "network", spec.NetworkID, "`id` of the pods' network; without --subnets, Neutron picks the subnet")
+	f.StringVar(&spec.ProjectID, "project", spec.ProjectID, "`id` of the project that owns the ports (default: the network's)")
+	f.StringSliceVar(&spec.SecurityGroupIDs, "security-groups", spec.SecurityGroupIDs, "`ids` of the pods' groups (default: the project's default group)")
+	f.BoolVar(&o.policy.GroupAnnotations, "security-group-annotations", false, "let namespace and pod annotations choose groups")
+	f.StringVar(&o.podVIF, "pod-vif", string(conf.DefaultVIF), "`driver` of nodes without a pod_vif label: neutron-vif or nested-vlan")
+	f.StringSliceVar(&conf.NodeSubnetIDs, "node-subnets", conf.NodeSubnetIDs, "`ids` of the subnets on which to look for VM nodes (default: any)")
+	f.StringVar(&o.selector, "namespace-selector", "", "label `selector` of the namespaces to serve (default: all)")
+	f.StringVar(&conf.NamespaceSubnetPoolID, "namespace-subnet-pool", conf.NamespaceSubnetPoolID, "give each namespace a network, with a subnet from the subnet pool with this `id`")
+	f.StringVar(&conf.NamespaceRouterID, "namespace-router", conf.NamespaceRouterID, "`id` of the router that namespaces' subnets join")
+	f.StringSliceVar(&o.policy.SharedNamespaces, "shared-network-namespaces", nil, "`namespaces` whose network attachment definitions any pod may use")
+
+	f.IntVar(&sizes.Min, "pool-min", sizes.Min, "refill a pool that has fewer idle ports")
+	f.IntVar(&sizes.Max, "pool-max", sizes.Max, "most idle ports in a pool; 0 is no cap")
+	f.IntVar(&sizes.Batch, "pool-batch", sizes.Batch, "ports per refill")
+	f.IntVar(&sizes.IdleBudget, "idle-budget", 0, "most idle ports in all pools together; 0 is no cap")
+	f.DurationVar(&sizes.IdleTTL, "idle-ttl", sizes.IdleTTL, "delete ports and pools that were not needed for this long; 0 is never")
+	f.DurationVar(&sizes.CoolDown, "cool-down", sizes.CoolDown, "rest of a returned port before its reuse")
+	f.IntVar(&o.prewarm, "prewarm", 0, "ports to make ready for a new node, or on each node for a new namespace network (default: --pool-min)")
+	f.BoolVar(&sizes.NoPool, "no-pool", sizes.NoPool, "create a port for each pod, and delete it afterwards")
+	f.BoolVar(&sizes.NamePorts, "name-ports", sizes.NamePorts, "name ports after their pods, in the background")
+
+	f.BoolVar(&o.migrate, "migrate-from-kuryr", false, "take over the pods, ports and networks of a stopped Kuryr")
+	f.BoolVar(&o.dryRun, "dry-run", false, "print what a start would change, and exit")
+
+	o.addons.addFlags(f)
+
+	f.StringVar(&o.healthAddress, "health-address", "127.0.0.1:8082", "`address` of /healthz, /readyz and /leader; empty is off")
+	f.StringVar(&o.metricsAddress, "metrics-address", "127.0.0.1:9654", "`address` of /metrics; empty is off")
+	f.StringVar(&o.adminSocket, "admin-socket", cmp.Or(conf.SocketPath, pooladmin.DefaultSocket), "`path` of the leader's socket for poolctl; empty is off")
+	f.DurationVar(&o.leaseDuration, "lease-duration", 15*time.Second, "how long a standby waits for a silent leader")
+	f.TextVar(&o.logLevel, "log-level", slog.LevelInfo, "`level`: debug, info, warn or error")
+	return f
+}
+
+// complete checks the settings, and derives those that follow from others.
+func (o *options) complete() (err error) {
+	conf := o.conf
+	if o.policy.Namespaces, err = labels.Parse(o.selector); err != nil {
+		return fmt.Errorf("--namespace-selector: %w", err)
+	}
+	if conf.DefaultVIF, err = conf.VIFFor(o.podVIF); err != nil {
+		return fmt.Errorf("--pod-vif: %w", err)
+	}
+	o.policy.NetworkPerNamespace = conf.NamespaceSubnetPoolID != ""
+	conf.Spec.SecurityGroupIDs = tidy(conf.Spec.SecurityGroupIDs)
+	conf.Spec.SubnetIDs = tidy(conf.Spec.SubnetIDs)
+	conf.NodeSubnetIDs = tidy(conf.NodeSubnetIDs)
+	o.policy.SharedNamespaces = tidy(o.policy.SharedNamespaces)
+
+	switch {
+	case o.id != "" && len(validation.IsDNS1123Label(o.id)) > 0:
+		return fmt.Errorf("--id %q must be up to 63 lower-case letters, digits and inner hyphens", o.id)
+	case o.fake && (o.migrate || o.policy.NetworkPerNamespace):
+		return errors.New("--fake works with neither --migrate-from-kuryr nor --namespace-subnet-pool")
+	case !o.fake && !o.policy.NetworkPerNamespace && conf.Spec.NetworkID == "" && len(conf.Spec.SubnetIDs) == 0:
+		return errors.New("pods need a network: give --subnets, --network, --namespace-subnet-pool or --config-file, or try --fake")
+	case conf.NamespaceRouterID != "" && !o.policy.NetworkPerNamespace:
+		return errors.New("--namespace-router needs --namespace-subnet-pool")
+	case o.prewarm < 0 || conf.Pool.Max > 0 && o.prewarm > max(conf.Pool.Max, conf.Pool.Min):
+		return fmt.Errorf("--prewarm %d must be between 0 and --pool-max", o.prewarm)
+	case o.leaseDuration < time.Second:
+		return errors.New("--lease-duration must be at least 1s")
+	}
+	return nil
+}
+
+// tidy forgives spaces, capitals and a trailing comma in a list of ids.
+func tidy(list []string) []string {
+	return strings.Fields(strings.ToLower(strings.Join(list, " ")))
+}

@@ -1,0 +1,130 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+
+	"github.com/portpool/portpool/examples/controller/internal/kuryr"
+	"github.com/portpool/portpool/examples/controller/internal/namespaces"
+	"github.com/portpool/portpool/examples/controller/internal/nodes"
+	"github.com/portpool/portpool/examples/controller/internal/plan"
+	"github.com/portpool/portpool/examples/controller/internal/pods"
+	"github.com/portpool/portpool/examples/controller/internal/store"
+	"github.com/portpool/portpool/pool"
+	"github.com/portpool/portpool/pool/pooladmin"
+	"github.com/portpool/portpool/pool/poolmetrics"
+)
+
+// run blocks until ctx ends or the leadership is lost. Ports stay for the next leader.
+func run(ctx context.Context, o *options) error {
+	for _, warning := range o.conf.Warnings {
+		slog.Warn(warning, "file", o.configFile)
+	}
+	cluster, err := connectCluster(o)
+	if err != nil {
+		return err
+	}
+	if o.id, err = cluster.deploymentID(ctx, o); err != nil {
+		return err
+	}
+	o.conf.Pool.ID = o.id
+	if o.dryRun {
+		return dryRun(ctx, o, cluster.api, os.Stdout)
+	}
+	mgr, err := cluster.newManager(ctx, o)
+	if err != nil {
+		return err
+	}
+	if err := assemble(ctx, o, mgr); err != nil {
+		return err
+	}
+	slog.Info("starting", "id", o.id)
+	return mgr.Start(ctx)
+}
+
+// assemble adds every part to the manager.
+func assemble(ctx context.Context, o *options, mgr manager.Manager) error {
+	neutron, err := connectNeutron(ctx, o)
+	if err != nil {
+		return err
+	}
+	cache, events := mgr.GetClient(), mgr.GetEventRecorder("portpool")
+	records := store.Store{ID: o.id, Client: mgr.GetClient(), API: mgr.GetAPIReader()}
+	planner := &plan.Planner{Policy: o.policy, Conf: o.conf, Cache: cache, API: records.API}
+	podReconciler := &pods.Reconciler{Cache: cache, Store: records, Planner: planner, Events: events}
+
+	poolMetrics := poolmetrics.New()
+	o.conf.Pool.Held = records.Held
+	o.conf.Pool.OnEvent = func(e pool.Event) {
+		poolMetrics.Observe(e)
+		podReconciler.OnEvent(e)
+	}
+	if o.migrate {
+		if err := prepareMigration(ctx, o, neutron, records, planner); err != nil {
+			return err
+		}
+	}
+	pools, err := o.conf.NewManager(neutron, planner.VIF)
+	if err != nil {
+		return err
+	}
+	podReconciler.Pool = pools
+	if err := metrics.Registry.Register(poolMetrics.Collector(pools)); err != nil {
+		return fmt.Errorf("register the metrics: %w", err)
+	}
+
+	if err := o.addons.setUp(ctx, mgr, pools, podReconciler); err != nil {
+		return err
+	}
+
+	leader := &leader{
+		mgr: mgr, pools: pools,
+		restore: func(ctx context.Context) error {
+			if o.migrate {
+				if err := kuryr.Migrate(ctx, records, pools); err != nil {
+					return fmt.Errorf("migrate from Kuryr: %w", err)
+				}
+			}
+			return podReconciler.Recover(ctx)
+		},
+		reconcilers: []reconciler{
+			podReconciler,
+			&nodes.Reconciler{Pool: pools, Planner: planner, Prewarm: o.prewarm},
+			&namespaces.Reconciler{
+				Cache: cache, Store: records, Pool: pools, Planner: planner, Events: events,
+				Networks: namespaces.Networks{Client: neutron, ProjectID: o.conf.Spec.ProjectID, SubnetPoolID: o.conf.NamespaceSubnetPoolID},
+				RouterID: o.conf.NamespaceRouterID, Prewarm: o.prewarm,
+			},
+		},
+	}
+	// The manager starts a plain runnable only on the elected replica.
+	runnables := []manager.Runnable{manager.RunnableFunc(pools.Start), leader}
+	if o.adminSocket != "" {
+		runnables = append(runnables, adminServer(o, pools))
+	}
+	if o.healthAddress != "" {
+		runnables = append(runnables, healthServer(o.healthAddress, leader.state))
+	}
+	for _, runnable := range runnables {
+		if err := mgr.Add(runnable); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// adminServer never fails, because pods need their ports with or without poolctl.
+func adminServer(o *options, pools *pool.Manager) manager.RunnableFunc {
+	handler := pooladmin.NewHandler(pools, pooladmin.Options{Spec: o.conf.Spec})
+	return func(ctx context.Context) error {
+		if err := pooladmin.Serve(ctx, o.adminSocket, handler); err != nil {
+			slog.Warn("poolctl cannot reach this controller; see --admin-socket", "err", err)
+		}
+		return nil
+	}
+}
