@@ -38,6 +38,8 @@ func parsePool(value any) (p addressPool, err error) {
 	return p, err
 }
 
+func (p addressPool) String() string { return p.Start.String() + "-" + p.End.String() }
+
 func (p addressPool) contains(a netip.Addr) bool { return !a.Less(p.Start) && !p.End.Less(a) }
 
 func (p addressPool) size() *big.Int {
@@ -113,18 +115,20 @@ func (s *addressSpace) setPools(pools []addressPool, gateway netip.Addr) error {
 	for i, p := range pools {
 		switch {
 		case p.End.Less(p.Start) || p.Start.Is4() != all.Start.Is4() || p.End.Is4() != all.Start.Is4():
-			return invalid("InvalidAllocationPool", "The allocation pool %s-%s is not valid.", p.Start, p.End)
+			return invalid("InvalidAllocationPool", "The allocation pool %s is not valid.", p)
 		case !all.contains(p.Start) || !all.contains(p.End):
 			return invalid("OutOfBoundsAllocationPool",
-				"The allocation pool %s-%s spans beyond the subnet cidr %s.", p.Start, p.End, s.cidr)
+				"The allocation pool %s spans beyond the subnet cidr %s.", p, s.cidr)
 		case i > 0 && pools[i-1].contains(p.Start):
-			return conflict("OverlappingAllocationPools", "Found overlapping allocation pools for subnet %s.", s.cidr)
+			return conflict("OverlappingAllocationPools", "Found overlapping allocation pools: %s %s for subnet %s.", pools[i-1], p, s.cidr)
+		}
+	}
+	for _, p := range pools {
+		if p.contains(gateway) {
+			return conflict("GatewayConflictWithAllocationPools", "Gateway ip %s conflicts with allocation pool %s.", gateway, p)
 		}
 	}
 	s.pools, s.pooled = pools, 0
-	if s.inPools(gateway) {
-		return conflict("GatewayConflictWithAllocationPools", "Gateway ip %s conflicts with an allocation pool.", gateway)
-	}
 	s.capacity = clamp(s.total())
 	for a := range s.holders {
 		if s.inPools(a) {

@@ -29,8 +29,8 @@ type binding struct {
 	turn    int  // tells the latest status change from those it replaced
 }
 
-func (b *binding) status() string {
-	if b.active {
+func activeOrDown(active bool) string {
+	if active {
 		return statusActive
 	}
 	return statusDown

@@ -150,7 +150,7 @@ func parseMAC(value any) (string, error) {
 	if err != nil || len(mac) != 6 || mac.String() == "00:00:00:00:00:00" || mac.String() == "ff:ff:ff:ff:ff:ff" {
 		return "", notA("MAC address", value)
 	}
-	return mac.String(), nil
+	return s, nil // Neutron keeps the spelling
 }
 
 func typed[V any](parse func(any) (V, error)) check {

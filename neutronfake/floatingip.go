@@ -26,7 +26,7 @@ var floatingIPSchema = &schema[*floatingIP]{
 		{"fixed_ip_address", writable | searchable, nullable(typed(parseAddress)),
 			func(ip *floatingIP) any { return orNull(ip.fixed.addr) }},
 		{"router_id", searchable, nil, constant[*floatingIP](nil)},
-		{"status", searchable, nil, func(ip *floatingIP) any { return (&binding{active: ip.target != nil}).status() }},
+		{"status", searchable, nil, func(ip *floatingIP) any { return activeOrDown(ip.target != nil) }},
 		{"port_details", 0, nil, (*floatingIP).portDetails},
 		{"dns_name", onCreate, text, constant[*floatingIP]("")},
 		{"dns_domain", onCreate, text, constant[*floatingIP]("")},
@@ -93,6 +93,7 @@ func (st *state) createFloatingIP(c caller, f fields) (*floatingIP, error) {
 	}
 	ip.own.portSecurity = false
 	st.storePort(ip.own)
+	st.touch(&ip.own.record)
 	ip.revision, ip.target, ip.fixed = 0, target, fixed
 	st.floatingIPs.insert(ip)
 	return ip, nil

@@ -15,7 +15,7 @@ type host struct {
 
 var agentSchema = &schema[*host]{
 	one: "agent", many: "agents", missing: "AgentNotFound", missingMsg: "Agent %s could not be found.",
-	visible: func(caller, *host) bool { return false },
+	adminOnly: true,
 	attributes: []attribute[*host]{
 		{"id", filterable, nil, func(h *host) any { return h.id }},
 		{"host", filterable, nil, nameOf[*host]},

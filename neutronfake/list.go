@@ -2,6 +2,7 @@ package neutronfake
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"net/http"
@@ -88,11 +89,12 @@ func parseListing[T row](s *schema[T], query url.Values, pageLimit int) (l listi
 			continue
 		}
 		// An empty value is no filter at all, and so matches everything.
-		if values := nonEmpty(query[key]); len(values) > 0 {
-			filter, err := parseFilter(s, key, values)
-			if err != nil {
-				return l, err
-			}
+		values := nonEmpty(query[key])
+		filter, err := parseFilter(s, key, values)
+		if err != nil {
+			return l, err
+		}
+		if len(values) > 0 {
 			l.filters = append(l.filters, filter)
 		}
 	}
@@ -128,7 +130,7 @@ func parseFilter[T row](s *schema[T], key string, values []string) (func(T) bool
 	for _, value := range values {
 		if a.check != nil {
 			converted, err := a.check(value)
-			if _, typed := err.(*neutronError); typed { //nolint:errorlint // checks do not wrap
+			if e, ok := errors.AsType[*neutronError](err); ok && e.kind == "InvalidInput" {
 				return nil, err
 			}
 			if err == nil {

@@ -19,6 +19,7 @@ const (
 type network struct {
 	record
 	adminUp, shared, external, portSecurity bool
+	justCreated                             bool // set only on the copy that a reply shows
 	mtu                                     int
 	subnets                                 []*subnet
 	segments                                []*segment
@@ -35,7 +36,7 @@ var networkSchema = &schema[*network]{
 		{"status", searchable, nil, constant[*network](statusActive)},
 		{"shared", writable | filterable | adminWrite, boolean, func(n *network) any { return n.shared }},
 		{"router:external", writable | filterable | adminWrite, boolean, func(n *network) any { return n.external }},
-		{"is_default", writable | filterable | adminWrite, boolean, func(n *network) any { return onlyIf(n.external, false) }},
+		{"is_default", writable | filterable | adminWrite, boolean, func(n *network) any { return onlyIf(n.external || n.justCreated, false) }},
 		{"mtu", writable | searchable, integer, func(n *network) any { return n.mtu }},
 		{attrPortSecurity, writable, boolean, func(n *network) any { return n.portSecurity }},
 		{"subnets", 0, nil, func(n *network) any { return each(n.subnets, idOf) }},
@@ -80,8 +81,7 @@ func (n *network) routed() bool {
 
 func (st *state) createNetwork(_ caller, f fields) (*network, error) {
 	n := &network{record: st.newRecord(f), adminUp: true, portSecurity: true, macs: map[string]bool{}}
-	first := &segment{record: st.newRecord(nil), network: n, kind: f.text(attrNetworkType), physnet: f.text(attrPhysnet)}
-	first.revision = 0
+	first := &segment{record: st.newRecord(nil), network: n, implicit: true, kind: f.text(attrNetworkType), physnet: f.text(attrPhysnet)}
 	assign(f, attrSegmentation, &first.number)
 	if first.kind == "" && (f.has(attrPhysnet) || f.has(attrSegmentation)) {
 		return nil, invalidInput("network_type required")
@@ -97,7 +97,9 @@ func (st *state) createNetwork(_ caller, f fields) (*network, error) {
 	st.defaultGroup(n.project)
 	st.networks.insert(n)
 	st.segments.insert(first)
-	return n, nil
+	shown := *n
+	shown.justCreated = true
+	return &shown, nil
 }
 
 func (n *network) set(f fields) error {

@@ -99,6 +99,13 @@ func ignoringTags(attributes []attribute[*port]) []attribute[*port] {
 	return attributes
 }
 
+func (p *port) status() string {
+	if p.deviceOwner == floatingIPOwner && p.project == "" {
+		return "N/A"
+	}
+	return activeOrDown(p.active)
+}
+
 func seesPort(c caller, p *port) bool { return c.owns(&p.record) || c.owns(&p.network.record) }
 
 func addressPairs(value any) (any, error) {

@@ -40,7 +40,7 @@ func (st *state) createPorts(r *request, items []fields) ([]*port, error) {
 		drafts = append(drafts, p)
 	}
 	for i, p := range drafts {
-		if p.allocation == deferred {
+		if p.allocation == deferred || slices.ContainsFunc(p.addresses, func(a address) bool { return a.subnet.automatic() }) {
 			return fail(errInternal, false)
 		}
 		if err := st.secure(r.caller, p, items[i], true); err != nil {
@@ -68,13 +68,13 @@ func (st *state) draftPort(c caller, f fields) (*port, error) {
 	if p.mac == "" {
 		p.mac = st.newMAC(n)
 	}
-	if n.macs[p.mac] {
+	if n.macs[fold(p.mac)] {
 		return nil, macInUse(p)
 	}
 	if err := st.firstAddresses(p, f); err != nil {
 		return nil, err
 	}
-	n.macs[p.mac] = true
+	n.macs[fold(p.mac)] = true
 	return p, nil
 }
 
@@ -205,19 +205,35 @@ func (st *state) updatePort(c caller, p *port, f fields) (*port, error) {
 	st.ports.change(p, func() { *p = next })
 	old.groups.use(-1)
 	p.groups.use(1)
-	delete(p.network.macs, old.mac)
-	p.network.macs[p.mac] = true
-	st.touch(&p.record)
+	delete(p.network.macs, fold(old.mac))
+	p.network.macs[fold(p.mac)] = true
 
 	rebound := st.rebind(p, old.binding, f.has(attrProfile))
+	added, unseen := revisionsAdded(&old, p, f, rebound)
+	p.revision, p.updated = p.revision+added, st.now.Unix()
 	shown := *p
-	if shown.justBound = rebound; rebound {
-		p.revision++
-	} else if p.description != old.description {
-		shown.revision--
-	}
+	shown.revision, shown.justBound = p.revision-unseen, rebound
 	st.refreshStatus(p)
 	return &shown, nil
+}
+
+// revisionsAdded returns what an update adds to a port's revision, and how much
+// of that comes too late for the reply.
+func revisionsAdded(old, p *port, f fields, rebound bool) (added, unseen int) {
+	ownColumn := slices.ContainsFunc([]string{"name", "admin_state_up", "device_id", "device_owner", "mac_address"}, f.has)
+	related := f.has(attrPortSecurity) || !slices.Equal(old.groups, p.groups) || !slices.Equal(old.addresses, p.addresses) ||
+		f.has(attrPairs) && len(old.pairs)+len(p.pairs) > 0 || !slices.Equal(old.dhcpOptions, p.dhcpOptions)
+	added = 1
+	if f.has("description") && !ownColumn {
+		added++
+	}
+	if rebound {
+		added++
+	}
+	if rebound || !ownColumn && !related {
+		unseen = 1
+	}
+	return added, unseen
 }
 
 func (st *state) changeMAC(p *port, f fields) error {
@@ -231,7 +247,7 @@ func (st *state) changeMAC(p *port, f fields) error {
 	case p.vifType == vifOVS:
 		return conflict("PortBound", "Unable to complete operation on port %s, port is already bound, "+
 			"port type: %s, old_mac %s, new_mac %s.", p.id, p.vifType, old, p.mac)
-	case p.network.macs[p.mac]:
+	case p.network.macs[fold(p.mac)]:
 		return macInUse(p)
 	}
 	return nil
@@ -259,5 +275,5 @@ func (st *state) deletePort(p *port) error {
 
 func (p *port) releaseHoldings() {
 	p.addresses.release()
-	delete(p.network.macs, p.mac)
+	delete(p.network.macs, fold(p.mac))
 }

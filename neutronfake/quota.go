@@ -58,11 +58,9 @@ func perResource(value func(resource string) any) object {
 	return o
 }
 
-var errAdminRequired = refuse(http.StatusForbidden, "AdminRequired", "User does not have admin privileges.")
-
 func showQuota(r *request, value func(resource string) any) (reply, error) {
 	if !r.admin && r.id != r.project {
-		return reply{}, errAdminRequired
+		return reply{}, forbidden("get_quota")
 	}
 	return jsonReply(http.StatusOK, object{"quota": perResource(value)}), nil
 }
@@ -76,6 +74,9 @@ func getDefaultQuota(st *state, r *request) (reply, error) {
 }
 
 func getQuotaDetails(st *state, r *request) (reply, error) {
+	if !r.admin && r.id != r.project {
+		return reply{}, refuse(http.StatusForbidden, "AdminRequired", "Only admin is authorized to access quotas for another tenant.")
+	}
 	return showQuota(r, func(resource string) any {
 		return object{"limit": st.limit(r.id, resource), "used": st.used(r.id, resource), "reserved": 0}
 	})
@@ -83,7 +84,7 @@ func getQuotaDetails(st *state, r *request) (reply, error) {
 
 func listQuotas(st *state, r *request) (reply, error) {
 	if !r.admin {
-		return reply{}, errAdminRequired
+		return reply{}, forbidden("get_quota")
 	}
 	return jsonReply(http.StatusOK, object{"quotas": each(slices.Sorted(maps.Keys(st.quotas)), func(project string) object {
 		o := perResource(func(resource string) any { return st.limit(project, resource) })
@@ -94,7 +95,7 @@ func listQuotas(st *state, r *request) (reply, error) {
 
 func updateQuota(st *state, r *request) (reply, error) {
 	if !r.admin {
-		return reply{}, errAdminRequired
+		return reply{}, forbidden("update_quota")
 	}
 	body, _ := r.body.(object)
 	sent, ok := body["quota"].(object)
@@ -126,7 +127,7 @@ func updateQuota(st *state, r *request) (reply, error) {
 
 func deleteQuota(st *state, r *request) (reply, error) {
 	if !r.admin {
-		return reply{}, errAdminRequired
+		return reply{}, forbidden("delete_quota")
 	}
 	delete(st.quotas, r.id)
 	return noContent, nil

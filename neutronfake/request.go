@@ -110,7 +110,7 @@ func (r *request) parseBody(body []byte) error {
 	decoder := json.NewDecoder(bytes.NewReader(body))
 	decoder.UseNumber()
 	if decoder.Decode(&r.body) != nil || len(bytes.TrimSpace(body[decoder.InputOffset():])) > 0 {
-		return invalid("MalformedRequestBody", "Malformed request body: the body is not JSON.")
+		return badRequest("Body contains invalid data")
 	}
 	return nil
 }

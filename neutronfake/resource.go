@@ -32,8 +32,17 @@ func (res resource[T]) addRoutes(t routeTable, create, list, get, update, remove
 	t["GET"+path+"/{id}"] = route{op: get, handle: res.get}
 	t["PUT"+path+"/{id}"] = route{op: update, handle: res.put, one: s.one, target: res.target}
 	t["DELETE"+path+"/{id}"] = route{op: remove, handle: res.delete, target: res.target}
+	t["PUT"+path] = route{op: OpUnknown, handle: refusing(s.notFound("None"))}
+	t["DELETE"+path] = t["PUT"+path]
+	if res.update == nil {
+		t["PUT"+path+"/{id}"] = route{op: OpUnknown, handle: refusing(errInternal)}
+	}
+	if res.create == nil {
+		delete(t, "POST"+path)
+		delete(t, "DELETE"+path+"/{id}")
+	}
 	if _, tagged := s.attribute("tags"); tagged && res.update != nil {
-		addTagRoutes(t, path+"/{id}/tags", res.target)
+		addTagRoutes(t, path+"/{id}/tags", s.many, res.target)
 	}
 }
 
@@ -142,6 +151,9 @@ func (res resource[T]) add(st *state, attributes object) (created T, err error) 
 
 func (res resource[T]) put(st *state, r *request) (reply, error) {
 	body, _ := r.body.(object)
+	if r.body == nil {
+		body = object{res.schema.one: object{}}
+	}
 	f, err := res.schema.parse(r.caller, body[res.schema.one], onUpdate)
 	if err != nil {
 		return reply{}, err
@@ -156,10 +168,7 @@ func (res resource[T]) put(st *state, r *request) (reply, error) {
 	if err := res.schema.authorize(r.caller, f, "update"); err != nil {
 		return reply{}, err
 	}
-	if len(f) == 0 {
-		return res.show(http.StatusOK, r, found), nil
-	}
-	if err := r.checkRevision(found.meta()); err != nil {
+	if err := r.checkRevision(found.meta()); err != nil && len(f) > 0 {
 		return reply{}, err
 	}
 	if err := f.checkStorable(); err != nil {
@@ -173,9 +182,6 @@ func (res resource[T]) put(st *state, r *request) (reply, error) {
 }
 
 func (res resource[T]) delete(st *state, r *request) (reply, error) {
-	if r.body != nil {
-		return reply{}, badRequest("Request body is not supported in DELETE.")
-	}
 	found, err := res.table(st).find(r.caller, r.id)
 	if err != nil {
 		return reply{}, err

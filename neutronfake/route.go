@@ -79,12 +79,16 @@ func findRoute(method, path string) (found route, id, tag string) {
 		}
 		path = strings.Join(parts, "/")
 	}
-	if found, ok := routes[method+" "+path]; ok && found.op != OpUnknown {
+	if found, ok := routes[method+" "+path]; ok {
 		return found, id, tag
 	}
 	refusal := errNoSuchPath
 	if _, readable := routes["GET "+path]; readable && method != http.MethodGet {
 		refusal = genericError(http.StatusMethodNotAllowed)
 	}
-	return route{op: OpUnknown, handle: func(*state, *request) (reply, error) { return reply{}, refusal }}, "", ""
+	return route{op: OpUnknown, handle: refusing(refusal)}, "", ""
+}
+
+func refusing(err error) handler {
+	return func(*state, *request) (reply, error) { return reply{}, err }
 }

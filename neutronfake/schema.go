@@ -20,6 +20,7 @@ type schema[T row] struct {
 	missing    string // NeutronError type
 	missingMsg string // its message, with a verb for the id
 	attributes []attribute[T]
+	adminOnly  bool                 // to a member it does not exist
 	visible    func(caller, T) bool // whether a member sees it; nil: if it is their project's
 }
 
@@ -55,12 +56,17 @@ type absent struct{}
 type briefer interface{ brief() any }
 
 // withStandard adds the attributes that every project's resources have.
-func withStandard[T row](own []attribute[T]) []attribute[T] {
+func withStandard[T row](own []attribute[T]) []attribute[T] { return withTags(withOwner(own)) }
+
+func withTags[T row](own []attribute[T]) []attribute[T] {
+	return append(slices.Clone(own), attribute[T]{"tags", 0, nil, func(r T) any { return r.meta().tags }})
+}
+
+func withOwner[T row](own []attribute[T]) []attribute[T] {
 	project := func(r T) any { return r.meta().project }
 	return slices.Concat(withHistory(own), []attribute[T]{
 		{"project_id", onCreate | searchable, text, project},
 		{"tenant_id", onCreate | searchable, text, project},
-		{"tags", 0, nil, func(r T) any { return r.meta().tags }},
 	})
 }
 
@@ -102,10 +108,14 @@ func (s *schema[T]) notFound(id string) error {
 }
 
 func (s *schema[T]) shows(c caller, r T) bool {
-	if s.visible == nil || c.admin {
+	switch {
+	case c.admin || s.adminOnly:
+		return c.admin
+	case s.visible != nil:
+		return s.visible(c, r)
+	default:
 		return c.owns(r.meta())
 	}
-	return s.visible(c, r)
 }
 
 // fields are the checked attributes of a request, converted to Go types.

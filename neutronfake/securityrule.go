@@ -42,14 +42,17 @@ type match struct {
 type ruleList []*rule
 
 func (l ruleList) appendTo(b []byte) []byte {
-	return appendList(b, l, func(b []byte, r *rule) []byte { return appendRow(b, r, ruleSchema.attributes, false) })
+	return appendList(b, l, func(b []byte, r *rule) []byte { return appendRow(b, r, ruleInGroup, false) })
 }
+
+// A rule shows tags only as a part of its group.
+var ruleInGroup = withTags(ruleSchema.attributes)
 
 var ruleSchema = &schema[*rule]{
 	one: "security_group_rule", many: "security_group_rules",
 	missing: "SecurityGroupRuleNotFound", missingMsg: "Security group rule %s does not exist",
 	visible: func(c caller, r *rule) bool { return c.owns(&r.record) || c.owns(&r.group.record) },
-	attributes: withStandard([]attribute[*rule]{
+	attributes: withOwner([]attribute[*rule]{
 		{"description", onCreate | filterable, text, func(r *rule) any { return unless(r.stock, r.description) }},
 		{"security_group_id", onCreate | required | searchable | indexed, text, func(r *rule) any { return r.group.id }},
 		{"direction", onCreate | required | searchable, oneOf("ingress", "egress"), func(r *rule) any { return r.direction }},
@@ -87,7 +90,7 @@ func ethertype(value any) (any, error) {
 			return known, nil
 		}
 	}
-	return nil, notA("ethertype", value)
+	return nil, invalid("SecurityGroupRuleInvalidEtherType", "Security group rule for ethertype '%v' not supported.", value)
 }
 
 func protocol(value any) (any, error) {

@@ -18,15 +18,16 @@ type segment struct {
 	record
 	network       *network
 	kind, physnet string
-	number        int // VLAN id or VNI; 0 on a flat segment
+	implicit      bool // came with its network
+	number        int  // VLAN id or VNI; 0 on a flat segment
 }
 
 var segmentSchema = &schema[*segment]{
 	one: "segment", many: "segments", missing: "SegmentNotFound", missingMsg: "Segment %s could not be found.",
-	visible: func(caller, *segment) bool { return false },
+	adminOnly: true,
 	attributes: withHistory([]attribute[*segment]{
 		{"name", writable | searchable, nullable(text), func(s *segment) any { return orNull(s.name) }},
-		{"description", writable | filterable, text, func(s *segment) any { return orNull(s.description) }},
+		{"description", writable | filterable, text, func(s *segment) any { return unless(s.implicit, s.description) }},
 		{"network_id", onCreate | required | searchable | indexed | adminWrite, identifier,
 			func(s *segment) any { return s.network.id }},
 		{"network_type", onCreate | required | searchable, text, func(s *segment) any { return s.kind }},
@@ -59,6 +60,9 @@ func (st *state) createSegment(c caller, f fields) (*segment, error) {
 		return nil, err
 	}
 	s := &segment{record: st.newRecord(f), network: n, kind: f.text("network_type"), physnet: f.text("physical_network")}
+	if s.physnet != "" && slices.ContainsFunc(n.segments, func(old *segment) bool { return old.kind == s.kind && old.physnet == s.physnet }) {
+		return nil, conflict("NeutronDbObjectDuplicateEntry", "Failed to create a duplicate NetworkSegment on %s", s.physnet)
+	}
 	if err := st.reserveSegment(s, assign(f, "segmentation_id", &s.number)); err != nil {
 		return nil, err
 	}
@@ -107,7 +111,9 @@ func (st *state) reserveSegment(s *segment, numbered bool) error {
 
 func (st *state) updateSegment(_ caller, s *segment, f fields) (*segment, error) {
 	s.setText(f)
+	s.implicit = s.implicit && !f.has("description")
 	st.touch(&s.record)
+	st.touch(&s.network.record)
 	return s, nil
 }
 

@@ -43,7 +43,7 @@ var subnetSchema = &schema[*subnet]{
 		{"gateway_ip", writable | searchable, nullable(typed(parseAddress)), func(s *subnet) any { return orNull(s.gateway) }},
 		{"allocation_pools", writable, listOf(parsePool), func(s *subnet) any { return orEmpty(s.pools) }},
 		{"dns_nameservers", writable, nullable(setOf(parseAddress)), func(s *subnet) any { return orEmpty(s.dns) }},
-		{"host_routes", writable, nullable(setOf(parseRoute)), func(s *subnet) any { return orEmpty(s.allRoutes()) }},
+		{"host_routes", writable, nullable(setOf(parseRoute)), func(s *subnet) any { return orEmpty(s.routes) }},
 		{"enable_dhcp", writable | searchable, boolean, func(s *subnet) any { return s.dhcp }},
 		{"ipv6_ra_mode", onCreate | searchable, ipv6Mode, func(s *subnet) any { return orNull(s.raMode) }},
 		{"ipv6_address_mode", onCreate | searchable, ipv6Mode, func(s *subnet) any { return orNull(s.addressMode) }},
@@ -95,28 +95,32 @@ func (s *subnet) automatic() bool {
 	return slices.Contains(modes, slaac) || slices.Contains(modes, dhcpStateless)
 }
 
-// allRoutes adds the routes that Neutron keeps to a routed network's other segments.
-func (s *subnet) allRoutes() []hostRoute {
-	routes := slices.Clone(s.routes)
-	if s.segment == nil || !s.gateway.IsValid() {
-		return routes
-	}
-	for _, peer := range s.network.subnets {
-		route := hostRoute{peer.cidr, s.gateway}
-		if peer.segment != s.segment && peer.cidr.Addr().Is4() == s.gateway.Is4() && !slices.Contains(routes, route) {
-			routes = append(routes, route)
+// routeToPeers gives each subnet of a routed network routes to the other segments.
+func (st *state) routeToPeers(n *network) {
+	for _, s := range n.subnets {
+		routes := slices.Clone(s.routes)
+		for _, peer := range n.subnets {
+			route := hostRoute{peer.cidr, s.gateway}
+			if peer.segment != s.segment && peer.cidr.Addr().BitLen() == s.gateway.BitLen() && !slices.Contains(routes, route) {
+				routes = append(routes, route)
+			}
+		}
+		if len(routes) > len(s.routes) {
+			st.setRoutes(s, routes)
 		}
 	}
-	return routes
+}
+
+func (st *state) setRoutes(s *subnet, routes []hostRoute) {
+	s.routes = routes
+	st.touch(&s.record)
+	st.touch(&s.network.record)
 }
 
 func (st *state) createSubnet(c caller, f fields) (*subnet, error) {
 	n, err := st.networks.find(c, f.text("network_id"))
 	if err != nil {
 		return nil, err
-	}
-	if !c.owns(&n.record) {
-		return nil, forbidden("create_subnet")
 	}
 	s := &subnet{
 		record: st.newRecord(f), network: n, dhcp: true,
@@ -144,7 +148,9 @@ func (st *state) createSubnet(c caller, f fields) (*subnet, error) {
 	if s.automatic() {
 		st.addAutomaticAddresses(s)
 	}
-	return s, nil
+	shown := *s
+	st.routeToPeers(n)
+	return &shown, nil
 }
 
 func (st *state) updateSubnet(_ caller, s *subnet, f fields) (*subnet, error) {
@@ -212,14 +218,10 @@ func (s *subnet) validate() error {
 // placeSubnet puts a subnet on a segment, or on none.
 func (st *state) placeSubnet(s *subnet, segmentID string, creating bool) error {
 	n := s.network
-	if !creating && (s.segment != nil || len(n.segments) > 1 || len(n.subnets) > 1) {
-		if segmentID == s.segmentID() {
-			return nil
-		}
-		return invalid("NoUpdateSubnetWhenMultipleSegmentsOnNetwork",
-			"The network '%s' has multiple segments, so its subnets cannot change theirs.", n.id)
+	if !creating && segmentID == s.segmentID() {
+		return nil
 	}
-	if creating && len(n.subnets) > 0 && n.routed() != (segmentID != "") {
+	if creating && len(n.subnets) > 0 && n.routed() != (segmentID != "") || !creating && (s.segment != nil || len(n.subnets) > 1) {
 		return invalid("SubnetsNotAllAssociatedWithSegments",
 			"All of the subnets on network '%s' must either all be associated with segments or all not associated with any segment.", n.id)
 	}
@@ -247,5 +249,10 @@ func (st *state) deleteSubnet(s *subnet) error {
 	s.network.subnets = without(s.network.subnets, s)
 	st.touch(&s.network.record)
 	st.subnets.remove(s)
+	for _, peer := range s.network.subnets {
+		if route := (hostRoute{s.cidr, peer.gateway}); s.segment != nil && slices.Contains(peer.routes, route) {
+			st.setRoutes(peer, without(peer.routes, route))
+		}
+	}
 	return nil
 }

@@ -31,6 +31,9 @@ func (t *table[T]) find(c caller, id string) (T, error) {
 	}
 	if !ok || !t.shows(c, r) {
 		var none T
+		if ok && t.adminOnly {
+			return none, errNoSuchPath
+		}
 		return none, t.notFound(id)
 	}
 	return r, nil

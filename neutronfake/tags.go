@@ -6,12 +6,12 @@ import (
 	"strings"
 )
 
-func addTagRoutes(t routeTable, path string, target func(*state, *request) (*record, error)) {
+func addTagRoutes(t routeTable, path, collection string, target func(*state, *request) (*record, error)) {
 	on := func(handle func(*state, *request, *record) (reply, error)) handler {
 		return func(st *state, r *request) (reply, error) {
 			tagged, err := target(st, r)
 			if err != nil {
-				return reply{}, err
+				return reply{}, refuse(http.StatusNotFound, "TagResourceNotFound", "Resource %s %s could not be found.", collection, r.id)
 			}
 			return handle(st, r, tagged)
 		}

@@ -100,12 +100,11 @@ func (st *state) createTrunk(c caller, f fields) (*trunk, error) {
 	assign(f, "admin_state_up", &t.adminUp)
 	parent.parentOf = t
 	st.trunks.insert(t)
-	shown := *t
 	st.activate(t)
-	return &shown, nil
+	return t, nil
 }
 
-// activate does what OVN's driver does once Neutron has worked out the reply.
+// activate does what OVN's driver does after each change to a trunk.
 func (st *state) activate(t *trunk) {
 	t.status = statusActive
 	st.touch(&t.record)
