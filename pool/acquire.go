@@ -145,11 +145,15 @@ func (m *Manager) ask(ctx context.Context, req Request, blocking bool) (a answer
 	m.settle()
 	t := a.turn
 	switch {
+	case t.over && t.err != nil:
+		return answer{}, t.err
 	case t.over:
-		return answer{lease: t.lease}, t.err
+		return answer{lease: t.claim.lease()}, nil
 	case blocking:
+		m.outliveCall(t)
 		t.callers++
 	default:
+		m.outliveCall(t)
 		a.imminent = !t.isPolled() && m.needsNoCreate(t)
 		m.keep(t)
 	}

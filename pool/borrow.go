@@ -19,6 +19,7 @@ func (m *Manager) borrow(t *turn) {
 		m.refuse(t, fmt.Errorf("%w: port %s %s", ErrConflict, id, why))
 		return
 	}
+	m.outliveCall(t)
 	// Entered before it is read, so that nobody else can ask for it meanwhile.
 	p := m.enter(&Observation{Handle: Handle{Port: Port{ID: id}}}, m.outside, leased)
 	p.origin, p.claim, t.claim.port = lent, t.claim, p

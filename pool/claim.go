@@ -53,7 +53,8 @@ type turn struct {
 	req   Request
 	asked Key // of req, as the caller wrote it
 	since time.Time
-	lease Lease
+	// lease is set for those who waited.
+	lease *Lease
 
 	// stage is WaitResolving, WaitCreating while in its pool's queue, or WaitWriting.
 	stage WaitReason
@@ -78,10 +79,16 @@ func (t *turn) isFor(req Request, asked Key) bool {
 func (t *turn) isPolled() bool { return t.timer != nil }
 
 func (m *Manager) beginTurn(c *claim, req Request, asked Key) *turn {
-	req.Spec = req.canonical()
 	c.turn = &turn{claim: c, req: req, asked: asked, since: m.now, stage: WaitWriting}
-	m.turns[c.turn] = struct{}{}
 	return c.turn
+}
+
+// outliveCall readies a turn that did not end at once, as a warm one does.
+func (m *Manager) outliveCall(t *turn) {
+	if t.lease == nil {
+		t.req.Spec, t.lease = t.req.canonical(), new(Lease)
+		m.turns[t] = struct{}{}
+	}
 }
 
 // enqueue puts a turn in line for a pool's ports.
@@ -121,7 +128,9 @@ func (m *Manager) endTurn(t *turn, err error) {
 func (m *Manager) grant(t *turn) {
 	c := t.claim
 	news := !c.granted || t.isPolled()
-	c.granted, t.lease = true, c.lease()
+	if c.granted = true; t.lease != nil {
+		*t.lease = c.lease()
+	}
 	if t.isPolled() {
 		t.timer.Stop()
 	}

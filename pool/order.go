@@ -84,6 +84,10 @@ func (m *Manager) carryOut(ctx context.Context, o *order, leaveGate func()) {
 // receive enters a create's ports. It returns those to attach, and what went wrong.
 func (m *Manager) receive(o *order, created []Observation, err error) (unattached []Observation, _ error) {
 	o.answered = true
+	if err == nil {
+		// A driver may make fewer ports than it was asked for.
+		o.pool.filling.owed += max(0, o.owed-len(created))
+	}
 	o.pool.filling.ordered -= o.count
 	m.filler.ordered -= o.count
 	if missing := o.count - len(created); mayStillLand(err) && missing > 0 {

@@ -65,6 +65,7 @@ func (m *Manager) repeat(c *claim, req Request, asked Key) (answer, error) {
 	}
 
 	t := m.beginTurn(c, req, asked)
+	m.outliveCall(t)
 	m.write(p, &t.effort, func(ctx context.Context) (err error) {
 		if !known {
 			if filter, err = m.defaultFilter(ctx, t, m.delayer(t)); err != nil {

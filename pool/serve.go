@@ -20,6 +20,7 @@ func (m *Manager) findPool(t *turn) {
 	t.stage = WaitResolving
 	m.resolving[t.asked] = append(others, t)
 	if !underWay {
+		m.outliveCall(t)
 		m.spawn(func(ctx context.Context) { m.resolveForTurns(ctx, t.asked, t.req.Spec) })
 	}
 }

@@ -73,6 +73,8 @@ func checkText(field, text string) error {
 		return fmt.Errorf("%s is empty", field)
 	case len(text) > maxText:
 		return fmt.Errorf("%s has %d bytes; the limit is %d", field, len(text), maxText)
+	case isPlainWord(text):
+		return nil
 	case !utf8.ValidString(text):
 		return fmt.Errorf("%s %q is not UTF-8", field, text)
 	}
@@ -84,7 +86,21 @@ func checkText(field, text string) error {
 	return nil
 }
 
+// isPlainWord passes nearly all ids and owners, at a fraction of the cost of
+// the full checks, which would be a fifth of a warm Acquire.
+func isPlainWord(text string) bool {
+	for i := range len(text) {
+		if c := text[i]; c <= ' ' || c > '~' || c == ',' {
+			return false
+		}
+	}
+	return text != "" && len(text) <= maxText
+}
+
 func checkID(field, id string) error {
+	if isPlainWord(id) {
+		return nil
+	}
 	if err := checkText(field, id); err != nil {
 		return err
 	}

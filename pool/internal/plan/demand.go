@@ -7,7 +7,7 @@ import (
 
 // memory is how long an arrival weighs on the rate. Shorter follows a ramp more
 // closely, and takes more noise for demand.
-const memory = 10 * time.Second
+const memory = 15 * time.Second
 
 // Demand estimates what a pool hands out during one refill. Its zero value
 // knows of no demand.
@@ -29,10 +29,10 @@ func (d *Demand) Refilled(took time.Duration) {
 }
 
 // Reserve is the number of idle ports that outlasts a refill: the expected
-// arrivals and two standard deviations.
+// arrivals and three standard deviations.
 func (d *Demand) Reserve(now time.Time) int {
 	expected := d.rateAt(now) * d.refill.Seconds()
-	return int(math.Round(expected + 2*math.Sqrt(expected)))
+	return int(math.Round(expected + 3*math.Sqrt(expected)))
 }
 
 func (d *Demand) rateAt(now time.Time) float64 {
