@@ -40,6 +40,8 @@ type filling struct {
 	flight singleflight.Group
 	// calls counts the orders under way, and ordered their ports until they exist.
 	calls, ordered int
+	// rushing says that there has been an order since the line was last empty.
+	rushing bool
 	// owed is what is left of the Batch that falling below Min called for.
 	// Waiters' ports count towards it: a lone first pod gets 1, and 9 follow.
 	owed int
@@ -61,10 +63,11 @@ type setback struct {
 
 // fill starts an order if the pool needs one.
 func (m *Manager) fill(p *keyedPool) {
+	f := &p.filling
 	if p.waiters.Len() == 0 {
 		delete(m.filler.starved, p)
+		f.rushing = false
 	}
-	f := &p.filling
 	switch {
 	case !p.inDemand || !p.keepsPorts():
 		f.owed = 0
@@ -125,7 +128,12 @@ func (m *Manager) waitersNeed(p *keyedPool) int {
 	if f.calls >= lanes {
 		return 0
 	}
-	return plan.Share(p.supply().Shortfall(), f.ordered, lanes)
+	shortfall := p.supply().Shortfall()
+	if shortfall > 0 && f.calls == 0 && !f.rushing {
+		// The first of a burst waits for one port, not for a whole call's worth.
+		return 1
+	}
+	return plan.Share(shortfall, f.ordered, lanes)
 }
 
 // stockNeed is what Min and Prewarm call for, within Max and the idle budget.

@@ -51,6 +51,7 @@ func (m *Manager) openOrder(p *keyedPool, n int, class gate.Class) *order {
 		probe: class == gate.Waiter && m.filler.starved[p] != nil, owed: min(n, f.owed),
 	}
 	f.owed -= o.owed
+	f.rushing = true
 	f.calls++
 	f.ordered += n
 	m.filler.ordered += n
