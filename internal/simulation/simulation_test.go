@@ -1,0 +1,99 @@
+package simulation
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"maps"
+	"runtime"
+	"runtime/pprof"
+	"slices"
+	"strconv"
+	"testing"
+	"testing/synctest"
+
+	"github.com/stretchr/testify/assert"
+)
+
+const quickSeeds = 30
+
+var (
+	seeds     = flag.Uint64("seeds", quickSeeds, "how many seeds to run")
+	firstSeed = flag.Uint64("seed", 1, "the first seed")
+	keepGoing = flag.Bool("keep-going", false, "run the remaining seeds after one has failed")
+)
+
+func TestGuaranteesHoldUnderFaults(t *testing.T) {
+	// A panic in the engine ends the process, so its traceback has to name the seed.
+	t.Setenv("GODEBUG", "tracebacklabels=1")
+	total := tally{}
+	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
+		trace := simulate(t, seed)
+		total.add(trace.tally)
+		if trace.violation == "" {
+			continue
+		}
+		t.Errorf("seed %d broke a guarantee: %s\n%s\nThe seed fixes the choices but not the scheduling, so repeat it:\n"+
+			"go test ./internal/simulation -seed %[1]d -seeds 1 -count 200 -failfast", seed, trace.verdict(), trace)
+		if !*keepGoing {
+			return
+		}
+	}
+	for _, what := range slices.Sorted(maps.Keys(total)) {
+		t.Logf("%9d %s", total[what], what)
+	}
+	if *seeds >= quickSeeds {
+		for _, what := range []string{"leases", "leases of a used port", "kills", "faults", "late writes", "ports soiled", "refusals checked"} {
+			assert.Positive(t, total[what], "the simulation has gone idle: it had no %s", what)
+		}
+	}
+}
+
+func simulate(t *testing.T, seed uint64) (tr *trace) {
+	s := newScenario(seed)
+	tr = newTrace(s)
+	defer func() {
+		// synctest panics if goroutines are left when the bubble's first one ends.
+		if cause := recover(); cause != nil {
+			stacks := make([]byte, 1<<16)
+			tr.violate(leakedGoroutine, "%v\n%s", cause, stacks[:runtime.Stack(stacks, true)])
+		}
+	}()
+	pprof.Do(t.Context(), pprof.Labels("seed", strconv.FormatUint(seed, 10)), func(context.Context) {
+		synctest.Test(t, func(t *testing.T) { newWorld(t, s, tr).run() })
+	})
+	return tr
+}
+
+// tally counts what happened, to show that the simulation reaches it.
+type tally map[string]int
+
+func (t tally) add(other tally) {
+	for what, n := range other {
+		t[what] += n
+	}
+}
+
+// A breach is a kind of broken guarantee.
+type breach string
+
+const (
+	secondOwner     breach = "second owner"
+	lostLease       breach = "lost lease"
+	wrongGroups     breach = "wrong groups"
+	wrongPort       breach = "wrong port"
+	dirtyPort       breach = "dirty port"
+	leakedPort      breach = "leak"
+	foreignTouched  breach = "foreign port touched"
+	lentDamaged     breach = "lent port damaged"
+	strandedAddress breach = "stranded address"
+	needlessRefusal breach = "refused despite room"
+	wrongError      breach = "unexpected error"
+	stuckWaiter     breach = "stuck waiter"
+	runaway         breach = "runaway requests"
+	leakedGoroutine breach = "leaked goroutine"
+)
+
+func (b breach) because(format string, args ...any) string {
+	return string(b) + ": " + fmt.Sprintf(format, args...)
+}
