@@ -79,6 +79,9 @@ func (m *Manager) rebind(class gate.Class, p *port, to Placement) (defect, err e
 	if !ok || handle.Port.isSubport() {
 		return nil, fmt.Errorf("%w: the %s driver cannot bind port %s", ErrUnsupported, handle.Driver, handle.Port.ID)
 	}
+	if err := p.checkWritable(); err != nil {
+		return nil, err
+	}
 	var seen Observation
 	err = m.neutron.call(m.life.ctx, class, "bind", 1, func(ctx context.Context) (err error) {
 		seen, err = binder.Bind(ctx, handle, Move{Placement: to, KeepAddresses: !p.origin.isOurs()})
@@ -88,6 +91,7 @@ func (m *Manager) rebind(class gate.Class, p *port, to Placement) (defect, err e
 	m.lock()
 	defer m.unlock()
 	if err != nil {
+		p.hostUnsure = p.hostUnsure || mayStillLand(err)
 		m.writeFailed(p, err)
 		return nil, err
 	}

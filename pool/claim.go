@@ -4,6 +4,7 @@ import (
 	"container/list"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 )
 
@@ -33,6 +34,10 @@ func (c *claim) isHeld() bool { return c.granted && c.leaving == nil }
 
 // hasPort reports whether the port of a granted lease exists and is its own.
 func (c *claim) hasPort() bool { return c.port != nil && c.port.state == leased }
+
+func (c *claim) disputeIsOver() bool {
+	return !slices.ContainsFunc(c.disputed, func(p *port) bool { return p.state != gone })
+}
 
 // heldBy returns the claim of an owner that has a port.
 func (l *ledger) heldBy(owner string) (*claim, error) {

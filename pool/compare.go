@@ -84,7 +84,7 @@ func (s *sweep) checkLeased(c *claim, seen *Observation) {
 	switch {
 	case errors.Is(seen.Defect, ErrNotReady):
 		return
-	case p.tainted && seen.Spec.Host != p.spec.Host && !p.isSubport():
+	case p.hostUnsure && seen.Spec.Host != p.spec.Host:
 		if s.found(ActionRepair, seen.Handle, c.owner, "a binding landed late") {
 			m.inBackground(c, func() error { return m.bindBack(p) })
 		}

@@ -18,7 +18,7 @@ type deleter struct {
 	// Subports share a detach; other ports gain nothing from a batch.
 	open     map[string]*deleteBatch
 	failures map[*port]*deleteFailure
-	// progress is raised when a delete or an order ends.
+	// progress is raised by whatever may let a Drain return.
 	progress signal
 }
 
@@ -137,7 +137,9 @@ func (m *Manager) bury(p *port) {
 	switch c := p.claim; {
 	case c == nil:
 	case c.leaving != nil:
-		m.dismiss(c, nil)
+		if c.disputeIsOver() {
+			m.dismiss(c, nil)
+		}
 	case c.granted:
 		m.reportGone(c)
 	}

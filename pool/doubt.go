@@ -37,13 +37,16 @@ func (m *Manager) reviewDoubts(s *sweep, listed bool) {
 		f := &d.pool.filling
 		m.touch(d.pool)
 		// Ports that the sweep could not tell from another order's are looked at when that ends.
-		if f.unswept < s.began && (len(s.deferred) == 0 || f.calls == 0) {
+		conclusive := listed && !s.deferredAnyOf(d.order)
+		if conclusive && f.unswept < s.began {
 			f.unswept = 0
 		}
 		deadline := d.since.Add(m.cfg.CallTimeout)
-		if d.missing > 0 && (!listed || len(s.deferred) > 0 || s.beganAt.Before(deadline)) {
-			if listed {
-				m.reconcileBy(m.now.Add(max(firstFollowUp, min(m.now.Sub(d.since), deadline.Sub(m.now)))))
+		if d.missing > 0 && (!conclusive || s.beganAt.Before(deadline)) {
+			if pause := min(m.now.Sub(d.since), deadline.Sub(m.now)); f.unswept == 0 && listed {
+				m.reconcileBy(m.now.Add(max(firstFollowUp, pause)))
+			} else if f.unswept != 0 && !listed {
+				m.reconcileBy(m.now.Add(firstFollowUp))
 			}
 			return false
 		}
@@ -54,6 +57,46 @@ func (m *Manager) reviewDoubts(s *sweep, listed bool) {
 		return true
 	})
 	m.wakeStalled()
+}
+
+// sighting is an unknown port that may belong to a create under way.
+type sighting struct {
+	spec  Spec
+	first uint64 // the tick at which it was first seen
+}
+
+func (f *filler) mayBeOnOrder(port sighting) bool {
+	for o := range f.orders {
+		if !o.answered && o.tick < port.first && o.couldHaveMade(port.spec) {
+			return true
+		}
+	}
+	return false
+}
+
+func (s *sweep) deferredAnyOf(o *order) bool {
+	for _, port := range s.deferred {
+		if o.couldHaveMade(port.spec) {
+			return true
+		}
+	}
+	return false
+}
+
+// resumeSweep follows a create's answer. A deferred port that no create under
+// way can account for is a stray, and one that a doubt waited for is settled.
+func (m *Manager) resumeSweep() {
+	for id, port := range m.reconciler.deferred {
+		if m.filler.mayBeOnOrder(port) {
+			continue
+		}
+		if m.ports[id] == nil || slices.ContainsFunc(m.filler.doubts, func(d *doubt) bool { return d.couldHaveMade(port.spec) }) {
+			m.reconcileBy(m.now)
+		}
+		if m.ports[id] != nil {
+			delete(m.reconciler.deferred, id)
+		}
+	}
 }
 
 // expectLateWrite has Neutron compared once an update of unknown outcome has

@@ -2,14 +2,21 @@ package pool
 
 import (
 	"context"
-	"fmt"
 	"slices"
+	"time"
 )
+
+// lateCreateGrace is how long a Drain gives an unanswered create to show its
+// ports. Neutron shows none of a bulk's until it has stored them all.
+const lateCreateGrace = 5 * time.Second
 
 // Drain retires the pools that sel matches, until their next Acquire or Prewarm.
 // It fails their waiters with [ErrDrained], awaits their creates, and blocks until
 // their unleased ports are deleted, so that a network or group can then be deleted.
 // Their leased ports are deleted on release. It may be repeated.
+//
+// The ports of a create that got no answer are awaited for 5 seconds; any that
+// come later are deleted in the background.
 //
 // If Neutron refuses deletes, the error names each. Passing faults are retried
 // until ctx ends, and the deleting goes on after that.
@@ -21,19 +28,6 @@ func (m *Manager) Drain(ctx context.Context, sel Selector) error {
 	if err := m.running(ctx, func() error { d.retire(); return nil }); err != nil {
 		return err
 	}
-	if err := m.until(ctx, &m.deleter.progress, d.check); err != nil || !d.inDoubt {
-		return err
-	}
-	// A create was left unanswered, and its ports are to go too.
-	err := m.untilClosed(ctx, func(ctx context.Context) error {
-		return m.persist(ctx, nil, func() error {
-			_, err := m.sweep(ctx, false)
-			return err
-		})
-	})
-	if err != nil {
-		return fmt.Errorf("looking for the ports of an unanswered create: %w", err)
-	}
 	return m.until(ctx, &m.deleter.progress, d.check)
 }
 
@@ -43,12 +37,13 @@ type drain struct {
 	sel   Selector
 	pools []*keyedPool
 	// ports are those that must be gone before it returns.
-	ports   map[*port]struct{}
-	inDoubt bool
+	ports map[*port]struct{}
+	began time.Time
 }
 
 func (d *drain) retire() {
 	m := d.m
+	d.began = m.now
 	for p := range m.allHomes {
 		if p != m.outside && d.sel.matchesSource(*p.spec, p.subnets()) {
 			d.retirePool(p)
@@ -92,7 +87,7 @@ func (d *drain) retirePool(p *keyedPool) {
 func (d *drain) doomStrangers(p *keyedPool) {
 	for state := range p.ports {
 		for port := range p.ports[state].all() {
-			if port.spec == p.spec || !port.origin.isOurs() || port.state == setAside || !d.sel.Matches(*port.spec) {
+			if !port.origin.isOurs() || port.state == setAside || !d.isStranger(port) {
 				continue
 			}
 			port.doomed = true
@@ -107,6 +102,37 @@ func (d *drain) doomStrangers(p *keyedPool) {
 	}
 }
 
+func (d *drain) isStranger(p *port) bool {
+	sel := d.sel
+	if p.groupsUnsure && (p.state != leased || p.claim.leaving != nil) {
+		// A write under way may give it the group.
+		sel.SecurityGroupID, sel.All = "", true
+	} else if p.spec == p.home.spec {
+		return false
+	}
+	return sel.Matches(*p.spec)
+}
+
+// isQuiet reports that no more ports of a retired pool can turn up for deletion.
+func (d *drain) isQuiet(p *keyedPool) bool {
+	quiet := p.filling.calls+p.count(unleased...) == 0
+	for port := range p.ports[leased].all() {
+		// One that a sibling pool's waiter is taking over still has this pool's groups.
+		quiet = quiet && port.claim.granted
+	}
+	for _, doubt := range d.m.filler.doubts {
+		due := doubt.since.Add(lateCreateGrace)
+		if due.Before(d.began) {
+			due = d.began
+		}
+		if doubt.pool == p && d.m.reconciler.began.Before(due) {
+			d.m.reconcileBy(due)
+			quiet = false
+		}
+	}
+	return quiet
+}
+
 func (d *drain) check() (done bool, err error) {
 	done = true
 	// A pool that was asked for again keeps the ports it orders from then on.
@@ -114,12 +140,11 @@ func (d *drain) check() (done bool, err error) {
 		for port := range p.ports[deleting].all() {
 			d.ports[port] = struct{}{}
 		}
-		done = done && (!p.retired || p.filling.calls+p.count(unleased...) == 0)
-		d.inDoubt = d.inDoubt || p.filling.doubts > 0
+		done = (!p.retired || d.isQuiet(p)) && done
 		return !p.retired
 	})
 	var refusals []error
-	var cause error
+	cause := d.m.reconciler.lastErr
 	for port := range d.ports {
 		switch err := d.m.deleter.lastErr(port); {
 		case port.state == gone:

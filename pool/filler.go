@@ -24,6 +24,8 @@ type filler struct {
 	starved map[*keyedPool]error
 	// stalled has the pools that hold back for other pools' sake.
 	stalled map[*keyedPool]struct{}
+	// budgetSpent says that some of them do so for the idle budget.
+	budgetSpent bool
 }
 
 func newFiller() filler {
@@ -65,13 +67,20 @@ type setback struct {
 func (m *Manager) fill(p *keyedPool) {
 	f := &p.filling
 	if p.waiters.Len() == 0 {
-		delete(m.filler.starved, p)
 		f.rushing = false
+		if m.filler.starved[p] != nil {
+			delete(m.filler.starved, p)
+			m.wakeStalled()
+		}
+	}
+	if m.filler.budgetSpent && m.budgetLeft() > 0 {
+		m.filler.budgetSpent = false
+		m.wakeStalled()
 	}
 	switch {
 	case !p.inDemand || !p.keepsPorts():
 		f.owed = 0
-	case f.owed == 0 && p.supply().Spare() < m.minimum(p):
+	case f.owed == 0 && max(0, p.supply().Spare()) < m.minimum(p):
 		f.owed = p.size.Batch
 	}
 	if n, class := m.need(p); n > 0 {
@@ -154,6 +163,7 @@ func (m *Manager) stockNeed(p *keyedPool) int {
 	}
 	if n = min(n, m.budgetLeft()); n <= 0 || m.othersStarve(p) {
 		m.filler.stalled[p] = struct{}{}
+		m.filler.budgetSpent = m.filler.budgetSpent || n <= 0
 		return 0
 	}
 	return n

@@ -18,12 +18,15 @@ type lifetime struct {
 	// early has the calls to Acquire that wait for recovery. Each waits for the
 	// one before it too, so that they reach their pools in order.
 	early     map[*Waiter]struct{}
-	lastEarly chan struct{}
+	lastEarly placeInLine
 }
 
+// placeInLine gets nil when its holder has moved on, or the place ahead of it
+// if the holder gave up.
+type placeInLine chan placeInLine
+
 func newLifetime() lifetime {
-	ready := make(chan struct{})
-	return lifetime{ready: ready, done: make(chan struct{}), early: map[*Waiter]struct{}{}, lastEarly: ready}
+	return lifetime{ready: make(chan struct{}), done: make(chan struct{}), early: map[*Waiter]struct{}{}}
 }
 
 // closed asks the context itself, so that a deposed leader stops at once.
@@ -99,7 +102,7 @@ func (m *Manager) spawn(work func(context.Context)) {
 
 // running waits for recovery, and then runs f under the lock.
 func (m *Manager) running(ctx context.Context, f func() error) error {
-	err := m.awaitRecovery(ctx, m.life.ready)
+	err := m.awaitRecovery(ctx)
 	m.lock()
 	defer m.unlock()
 	switch {
@@ -111,11 +114,11 @@ func (m *Manager) running(ctx context.Context, f func() error) error {
 	return f()
 }
 
-func (m *Manager) awaitRecovery(ctx context.Context, ready <-chan struct{}) error {
-	if m.life.isReady() && ready == m.life.ready {
+func (m *Manager) awaitRecovery(ctx context.Context) error {
+	if m.life.isReady() {
 		return nil
 	}
-	err := m.await(ctx, ready)
+	err := m.await(ctx, m.life.ready)
 	if err != nil {
 		m.locked(func() { err = withCause(err, m.life.recoveryErr) })
 	}
@@ -128,17 +131,18 @@ func (m *Manager) awaitRecoveryInLine(ctx context.Context, req Request) (moveOn 
 		return func() {}, nil
 	}
 	waiter := &Waiter{Owner: req.Owner, Spec: req.canonical(), Since: time.Now(), Reason: WaitRecovery}
-	var ahead chan struct{}
-	mine := make(chan struct{})
+	var ahead placeInLine
+	mine := make(placeInLine, 1)
 	m.locked(func() {
 		m.life.early[waiter] = struct{}{}
 		ahead, m.life.lastEarly = m.life.lastEarly, mine
 	})
-	if err = m.awaitRecovery(ctx, m.life.ready); err == nil {
-		err = m.awaitRecovery(ctx, ahead)
+	// Once recovery has ended, those ahead move on without blocking.
+	for err = m.awaitRecovery(ctx); err == nil && ahead != nil; {
+		ahead = <-ahead
 	}
 	m.locked(func() { delete(m.life.early, waiter) })
-	return sync.OnceFunc(func() { close(mine) }), err
+	return sync.OnceFunc(func() { mine <- ahead }), err
 }
 
 // await blocks until done is closed, ctx ends or the Manager closes.

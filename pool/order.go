@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -26,8 +25,11 @@ type order struct {
 	probe bool
 	// answered says that the create has returned.
 	answered bool
-	// roomFreed says that a port was deleted meanwhile, so a refusal may be out of date.
-	roomFreed bool
+	// freed are the ports deleted meanwhile, which may put a refusal out of date.
+	freed []*port
+	// usable counts its ports that were taken in, and defect says why another was not.
+	usable int
+	defect error
 	// owed is its share of filling.owed, to give back if it fails.
 	owed int
 }
@@ -73,7 +75,7 @@ func (m *Manager) carryOut(ctx context.Context, o *order, leaveGate func()) {
 
 	var unattached []Observation
 	m.locked(func() {
-		if unattached, err = m.receive(o, created, err); len(unattached) == 0 {
+		if unattached = m.receive(o, created, err); len(unattached) == 0 {
 			m.closeOrder(o, err)
 		}
 	})
@@ -82,8 +84,8 @@ func (m *Manager) carryOut(ctx context.Context, o *order, leaveGate func()) {
 	}
 }
 
-// receive enters a create's ports. It returns those to attach, and what went wrong.
-func (m *Manager) receive(o *order, created []Observation, err error) (unattached []Observation, _ error) {
+// receive enters a create's ports. It returns those to attach.
+func (m *Manager) receive(o *order, created []Observation, err error) (unattached []Observation) {
 	o.answered = true
 	if err == nil {
 		// A driver may make fewer ports than it was asked for.
@@ -97,8 +99,6 @@ func (m *Manager) receive(o *order, created []Observation, err error) (unattache
 		m.filler.headroom.discharge(o)
 	}
 
-	var defect error
-	usable := 0
 	for i := range created {
 		seen := &created[i]
 		if m.ports[seen.Port.ID] != nil {
@@ -111,84 +111,17 @@ func (m *Manager) receive(o *order, created []Observation, err error) (unattache
 			m.hold(p)
 			unattached = append(unattached, *seen)
 		} else {
-			m.dispose(p, seen)
-		}
-		if p.state == deleting {
-			defect = cmp.Or(seen.Defect, defect)
-		} else {
-			usable++
+			o.tally(m.dispose(p, seen))
 		}
 	}
-	if err == nil && usable == 0 {
-		err = cmp.Or(defect, errors.New("the create returned no usable port"))
-	}
-	return unattached, err
+	return unattached
 }
 
-func (m *Manager) attach(ctx context.Context, o *order, rest []Observation, createErr error) {
-	// Past this, new ports stand a better chance than these.
-	patience, giveUp := context.WithTimeout(ctx, m.cfg.SettleTimeout)
-	defer giveUp()
-	ports := map[string]*port{}
-	m.locked(func() {
-		for _, seen := range rest {
-			ports[seen.Port.ID] = m.ports[seen.Port.ID]
-		}
-	})
-	var last error
-	_ = m.persist(patience, func(cause error, retry time.Time) { // last has the result
-		m.delayWaiters(o.pool, WaitBackOff, cause, retry)
-		if o.pool.retired {
-			giveUp()
-		}
-	}, func() error {
-		rest, last = m.attachOnce(ctx, o, rest, ports)
-		return last
-	})
-
-	m.lock()
-	defer m.unlock()
-	for _, seen := range rest {
-		m.discard(ports[seen.Port.ID])
-		m.letGo(ports[seen.Port.ID])
+func (o *order) tally(defect error) {
+	if defect == nil {
+		o.usable++
 	}
-	m.closeOrder(o, cmp.Or(last, createErr))
-}
-
-// attachOnce returns the ports that are still not attached.
-func (m *Manager) attachOnce(ctx context.Context, o *order, rest []Observation, ports map[string]*port) ([]Observation, error) {
-	attacher, ok := m.neutron.backend.(Attacher)
-	if !ok {
-		return rest, fmt.Errorf("%w: the %s driver asks for an attach that it cannot do", ErrUnsupported, o.target.Driver)
-	}
-	var attached []Observation
-	err := m.neutron.call(ctx, gate.Waiter, "attach", len(rest), func(ctx context.Context) (err error) {
-		attached, err = attacher.Attach(ctx, *o.target, rest)
-		return err
-	})
-
-	m.lock()
-	defer m.unlock()
-	var left []Observation
-	for _, before := range rest {
-		i := slices.IndexFunc(attached, func(seen Observation) bool { return seen.Port.ID == before.Port.ID })
-		if i < 0 {
-			left = append(left, before)
-			continue
-		}
-		p := ports[before.Port.ID]
-		m.observe(p, &attached[i]) // also if it is being deleted, which needs its trunk
-		if m.letGo(p); p.state == activating {
-			m.dispose(p, &attached[i])
-		}
-	}
-	switch {
-	case len(left) == 0:
-		return nil, nil
-	case err == nil:
-		err = fmt.Errorf("%d of %d ports were not attached", len(left), len(rest))
-	}
-	return left, err
+	o.defect = cmp.Or(o.defect, defect)
 }
 
 func (m *Manager) closeOrder(o *order, err error) {
@@ -201,6 +134,9 @@ func (m *Manager) closeOrder(o *order, err error) {
 	m.resumeSweep()
 	if m.life.closed() {
 		return
+	}
+	if err == nil && o.usable == 0 && !p.retired {
+		err = cmp.Or(o.defect, errors.New("the create returned no usable port"))
 	}
 	if err != nil {
 		f.owed = min(p.size.Batch, f.owed+o.owed)
@@ -232,22 +168,24 @@ func (m *Manager) orderFailed(o *order, err error) {
 	switch {
 	case isScarcity(err):
 		p.filling.limit = 1
-		if !o.roomFreed {
+		if !slices.ContainsFunc(o.freed, m.scopeOf(p, err).hasPort) {
 			m.backOff(p, err)
 			m.starve(p, err)
 		}
-	case isPermanent(err) && !errors.Is(err, ErrPortGone):
-		m.giveUpFilling(p, err)
 	default:
-		m.backOff(p, err)
-		m.delayWaiters(p, WaitBackOff, err, p.filling.setback.urgentRetry)
+		m.newPortFailed(p, err)
 	}
 }
 
-// giveUpFilling stops a pool from ordering until it is asked for again.
-func (m *Manager) giveUpFilling(p *keyedPool, err error) {
-	p.filling.err, p.inDemand = err, false
+// newPortFailed slows a pool down, or after a refusal stops it until it is asked
+// for again. Otherwise it would replace bad ports with bad ports for ever.
+func (m *Manager) newPortFailed(p *keyedPool, err error) {
 	m.backOff(p, err)
+	if !isPermanent(err) || errors.Is(err, ErrPortGone) {
+		m.delayWaiters(p, WaitBackOff, err, p.filling.setback.urgentRetry)
+		return
+	}
+	p.filling.err, p.inDemand = err, false
 	m.refuseLast(p, p.supply().Shortfall(), err)
 	m.failPrewarms(p, err)
 }

@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"fmt"
 	"iter"
 	"time"
 )
@@ -65,6 +66,8 @@ type port struct {
 	tainted, doomed bool
 	// groupsUnsure says that Neutron may have other groups than spec.
 	groupsUnsure bool
+	// hostUnsure says that a binding of unknown outcome may yet move it.
+	hostUnsure bool
 	// fresh says that it comes from a create's reply and has not been idle yet.
 	fresh bool
 	// bornActive says that it was ACTIVE before it was plugged, as on some
@@ -88,6 +91,14 @@ type port struct {
 }
 
 func (p *port) handle() Handle { return Handle{Driver: p.driver, Spec: *p.spec, Port: p.Port} }
+
+// checkWritable needs no lock, since a port's origin is set once.
+func (p *port) checkWritable() error {
+	if p.origin == foreign {
+		return fmt.Errorf("%w: the port has no mark of ours, and was neither adopted nor lent", ErrConflict)
+	}
+	return nil
+}
 
 // changedSince reports whether a listing begun at that tick may be out of date.
 func (p *port) changedSince(tick uint64) bool { return p.busy > 0 || p.revision > tick }

@@ -16,15 +16,16 @@ type reconciler struct {
 	// slowness lengthens a listing's deadline after one has missed it.
 	slowness int
 
-	due, last time.Time
-	wake      chan struct{}
-	backOff   *backoff.ExponentialBackOff
+	due time.Time
+	// began and last are the start and end of the last sweep that succeeded.
+	began, last time.Time
+	lastErr     error
+	wake        chan struct{}
+	backOff     *backoff.ExponentialBackOff
 	// lateUntil is when updates of unknown outcome will have landed.
 	lateUntil time.Time
-	// deferred has the unknown ports that may belong to a create under way, with
-	// the tick at which each was first seen.
-	deferred map[string]uint64
-	repairs  crew
+	deferred  map[string]sighting
+	repairs   crew
 }
 
 func newReconciler(cfg Config) reconciler {
@@ -109,18 +110,6 @@ func (m *Manager) reconcileBy(t time.Time) {
 	}
 }
 
-// resumeSweep follows the end of an order, which tells whose some ports are.
-func (m *Manager) resumeSweep() {
-	for id := range m.reconciler.deferred {
-		if m.ports[id] != nil {
-			delete(m.reconciler.deferred, id)
-		}
-	}
-	if len(m.reconciler.deferred) > 0 {
-		m.reconcileBy(m.now)
-	}
-}
-
 // sweep compares once. The first that succeeds, and is not dry, is the recovery.
 func (m *Manager) sweep(ctx context.Context, dry bool) (Report, error) {
 	r := &m.reconciler
@@ -131,7 +120,7 @@ func (m *Manager) sweep(ctx context.Context, dry bool) (Report, error) {
 		return Report{}, ctx.Err()
 	}
 
-	s := &sweep{m: m, dry: dry, recovering: !r.recovered, deferred: map[string]uint64{}}
+	s := &sweep{m: m, dry: dry, recovering: !r.recovered, deferred: map[string]sighting{}}
 	m.locked(func() {
 		s.began, s.beganAt, s.known = m.tick(), m.now, len(m.ports)
 		m.buried = map[string]struct{}{}
@@ -162,12 +151,14 @@ func (m *Manager) sweep(ctx context.Context, dry bool) (Report, error) {
 func (m *Manager) afterSweep(s *sweep, err error) {
 	r := &m.reconciler
 	m.reviewDoubts(s, err == nil)
-	if err != nil {
+	if r.lastErr = err; err != nil {
 		m.reconcileBy(m.now.Add(r.backOff.NextBackOff()))
 		return
 	}
 	r.backOff.Reset()
-	r.recovered, r.last, r.deferred = true, m.now, s.deferred
+	r.recovered, r.began, r.last, r.deferred = true, s.beganAt, m.now, s.deferred
+	m.resumeSweep() // an order may have been answered while the sweep let others in
+	m.deleter.progress.raise()
 	if s.beganAt.Before(r.lateUntil) {
 		m.reconcileBy(r.lateUntil)
 	}

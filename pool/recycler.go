@@ -1,8 +1,8 @@
 package pool
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -155,7 +155,9 @@ func (m *Manager) inspect(ctx context.Context, ports []*port) {
 		case seen == nil:
 			m.bury(p)
 		default:
-			m.dispose(p, seen)
+			if defect := m.dispose(p, seen); defect != nil && p.fresh {
+				m.newPortFailed(p.home, defect)
+			}
 		}
 		yield()
 	}
@@ -177,7 +179,8 @@ func (m *Manager) read(ctx context.Context, ports []Handle, known int) (map[stri
 }
 
 // dispose takes an unleased port's next step, from what Neutron has just shown.
-func (m *Manager) dispose(p *port, seen *Observation) {
+// If that is to delete it, it returns why.
+func (m *Manager) dispose(p *port, seen *Observation) (defect error) {
 	ruling := m.cfg.judge(p, seen)
 	if ruling.verdict != unsettled {
 		m.observe(p, seen)
@@ -194,17 +197,17 @@ func (m *Manager) dispose(p *port, seen *Observation) {
 	case unsettled:
 		if m.now.Before(p.patience) {
 			m.postpone(p, lookAgain)
-			return
+			return nil
 		}
-		fallthrough
+		defect = fmt.Errorf("%w: port %s: %s", ErrBinding, p.ID, ruling.why)
 	case unfit:
-		m.outbox.info("deleting a port that cannot be used", "port", p.ID, "reason", ruling.why)
-		wasSettling := p.fresh && ruling.verdict == unsettled
-		m.discard(p)
-		if wasSettling {
-			m.giveUpFilling(p.home, fmt.Errorf("%w: port %s: %s", ErrBinding, p.ID, ruling.why))
-		}
+		defect = cmp.Or(seen.Defect, fmt.Errorf("port %s cannot be used: %s", p.ID, ruling.why))
 	}
+	if defect != nil {
+		m.outbox.info("deleting a port that cannot be used", "port", p.ID, "reason", ruling.why)
+		m.discard(p)
+	}
+	return defect
 }
 
 // putInStock makes a clean port idle, or first waits for a subport to be ACTIVE.
@@ -249,11 +252,8 @@ func (m *Manager) reset(p *port, ruling ruling) {
 	default:
 		m.outbox.warn("deleting a port that could not be reset", "port", p.ID, "error", err)
 		m.discard(p)
-		// If no new port can be set up, making more would go on for ever.
-		if p.fresh && isPermanent(err) && !errors.Is(err, ErrPortGone) {
-			m.giveUpFilling(p.home, err)
-		} else if p.fresh {
-			m.backOff(p.home, err)
+		if p.fresh && err != nil {
+			m.newPortFailed(p.home, err)
 		}
 	}
 }

@@ -39,6 +39,9 @@ func (m *Manager) regroup(p *port, filter Filter) error {
 	if same {
 		return nil
 	}
+	if err := p.checkWritable(); err != nil {
+		return err
+	}
 	return m.update(gate.Caller, p, Change{Filter: &filter})
 }
 
@@ -93,7 +96,7 @@ func (m *Manager) filterFor(req Request, asked Key, p *port) (filter Filter, kno
 	switch {
 	case !req.filter().isDefault():
 		return Filter{Security: req.Security, SecurityGroupIDs: lowerSet(req.SecurityGroupIDs)}, true
-	case p.origin == lent || req.PortID != "":
+	case !p.origin.isOurs() || req.PortID != "":
 		return p.spec.filter(), true
 	case m.aliases[asked] != nil:
 		return m.aliases[asked].spec.filter(), true

@@ -92,6 +92,15 @@ func (m *Manager) release(c *claim) {
 		m.endTurn(t, fmt.Errorf("%w %q: it was released while it waited", ErrUnknownOwner, c.owner))
 	}
 	m.watcher.changed.raise()
+	if m.namesAreRecord() && !c.disputeIsOver() {
+		// Neutron names the owner until they are gone; the last to go dismisses it.
+		c.leaving = &effort{}
+		for _, p := range c.disputed {
+			p.claim = c
+			m.discard(p)
+		}
+		return
+	}
 	p := c.port
 	if !c.hasPort() || !m.isRecordedInNeutron(p) {
 		m.dismiss(c, nil)

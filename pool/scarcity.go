@@ -124,9 +124,8 @@ func (m *Manager) othersStarve(p *keyedPool) bool {
 // roomFreed tells those who may have lacked it that a port's room is free.
 func (m *Manager) roomFreed(freed *port) {
 	for o := range m.filler.orders {
-		if spec := &o.target.Spec; spec.ProjectID == freed.spec.ProjectID || spec.NetworkID == freed.spec.NetworkID ||
-			spec.Host == freed.spec.Host {
-			o.roomFreed = true
+		if !o.answered {
+			o.freed = append(o.freed, freed)
 		}
 	}
 	for p, err := range m.filler.starved {

@@ -136,6 +136,7 @@ func (m *Manager) handedOver(t *turn, err error) {
 		if c.port.home != t.pool {
 			m.file(c.port, t.pool, leased)
 			c.port.setSpec(*c.port.spec)
+			m.deleter.progress.raise() // the sibling may be draining
 		}
 		if t.hit {
 			m.hits++

@@ -30,7 +30,7 @@ type sweep struct {
 	holdings  []Holding
 	adoptable map[string]bool
 
-	deferred map[string]uint64
+	deferred map[string]sighting
 	report   Report
 }
 

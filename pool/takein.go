@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -165,18 +166,12 @@ func whyUnusable(seen *Observation) string {
 
 // mayBeOnOrder defers a port whose create may not have answered yet.
 func (s *sweep) mayBeOnOrder(seen *Observation) bool {
-	m := s.m
-	firstSeen, before := m.reconciler.deferred[seen.Port.ID]
-	if !before {
-		firstSeen = m.tick()
+	port := sighting{spec: seen.Spec, first: cmp.Or(s.m.reconciler.deferred[seen.Port.ID].first, s.m.tick())}
+	if !s.m.filler.mayBeOnOrder(port) {
+		return false
 	}
-	for o := range m.filler.orders {
-		if !o.answered && o.tick < firstSeen && o.couldHaveMade(seen.Spec) {
-			s.deferred[seen.Port.ID] = firstSeen
-			return true
-		}
-	}
-	return false
+	s.deferred[seen.Port.ID] = port
+	return true
 }
 
 func (s *sweep) pool(seen *Observation) {
@@ -194,6 +189,6 @@ func (s *sweep) pool(seen *Observation) {
 	case s.recovering && m.cfg.CoolDown > 0:
 		m.rest(p, recovering)
 	default:
-		m.dispose(p, seen)
+		_ = m.dispose(p, seen) // no order waits for this port
 	}
 }
