@@ -85,30 +85,42 @@ func (c *caller) resolve(ctx context.Context, spec Spec) (target Target, err err
 	return target, err
 }
 
-// list returns the matching ports by id.
-func (c *caller) list(ctx context.Context, class gate.Class, query Query, weight int) (map[string]*Observation, error) {
+// listing is ports as Neutron showed them, in the order it did.
+type listing struct {
+	ports []*Observation
+	byID  map[string]*Observation
+}
+
+func (l *listing) add(seen *Observation) {
+	if l.byID[seen.Port.ID] == nil {
+		l.byID[seen.Port.ID] = seen
+		l.ports = append(l.ports, seen)
+	}
+}
+
+func (c *caller) list(ctx context.Context, class gate.Class, query Query, weight int) (listing, error) {
 	var ports []Observation
 	err := c.call(ctx, class, "list", weight+len(query.Ports)/100, func(ctx context.Context) (err error) {
 		ports, err = c.backend.List(ctx, query)
 		return err
 	})
 	if err != nil {
-		return nil, err
+		return listing{}, err
 	}
-	byID := make(map[string]*Observation, len(ports))
+	found := listing{ports: make([]*Observation, 0, len(ports)), byID: make(map[string]*Observation, len(ports))}
 	for i := range ports {
-		byID[ports[i].Port.ID] = &ports[i]
+		found.add(&ports[i])
 	}
-	return byID, nil
+	return found, nil
 }
 
 // find returns one port that the Manager does not know.
 func (c *caller) find(ctx context.Context, id string) (*Observation, error) {
 	found, err := c.list(ctx, gate.Caller, Query{Ports: []Handle{{Port: Port{ID: id}}}}, 0)
-	if err == nil && found[id] == nil {
+	if err == nil && found.byID[id] == nil {
 		err = fmt.Errorf("port %s: %w", id, ErrNotFound)
 	}
-	return found[id], err
+	return found.byID[id], err
 }
 
 // route names the driver for a host, or nothing if the Backend has only one.

@@ -12,18 +12,19 @@ import (
 // older than the ledger, so it leaves alone whatever has changed since that began.
 func (s *sweep) compare() {
 	m, yield := s.m, s.m.yielder()
-	var recorded map[string]bool
+	var recorded map[string]int
 	if s.recovering {
 		recorded = s.restoreLeases(yield)
 	}
-	for _, id := range s.ids {
+	for _, seen := range s.listing.ports {
+		id := seen.Port.ID
 		_, buried := m.buried[id]
 		switch p := m.ports[id]; {
-		case recorded[id] || buried:
+		case recorded[id] > 0 || buried:
 		case p == nil:
-			s.takeIn(s.listing[id])
+			s.takeIn(seen)
 		case !p.changedSince(s.began):
-			s.check(p, s.listing[id])
+			s.check(p, seen)
 		}
 		yield()
 	}

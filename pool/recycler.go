@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -148,7 +147,7 @@ func (m *Manager) inspect(ctx context.Context, ports []*port) {
 	}
 	yield := m.yielder()
 	for _, p := range ports {
-		switch seen := found[p.ID]; {
+		switch seen := found.byID[p.ID]; {
 		case p.state != cleaning:
 		case err != nil:
 			m.postpone(p, pause)
@@ -164,17 +163,19 @@ func (m *Manager) inspect(ctx context.Context, ports []*port) {
 }
 
 // read returns those of the ports that exist, and perhaps others.
-func (m *Manager) read(ctx context.Context, ports []Handle, known int) (map[string]*Observation, error) {
+func (m *Manager) read(ctx context.Context, ports []Handle, known int) (listing, error) {
 	if len(ports) < listByMarkFrom || len(ports) < known/10 {
 		return m.neutron.list(ctx, gate.Waiter, Query{Ports: ports}, 0)
 	}
 	found, err := m.neutron.list(ctx, gate.Waiter, Query{MarkID: m.cfg.ID}, known/100)
-	ports = slices.DeleteFunc(ports, func(h Handle) bool { return found[h.Port.ID] != nil })
+	ports = slices.DeleteFunc(ports, func(h Handle) bool { return found.byID[h.Port.ID] != nil })
 	if err != nil || len(ports) == 0 {
 		return found, err
 	}
 	unmarked, err := m.neutron.list(ctx, gate.Waiter, Query{Ports: ports}, 0)
-	maps.Copy(found, unmarked)
+	for _, seen := range unmarked.ports {
+		found.add(seen)
+	}
 	return found, err
 }
 

@@ -20,9 +20,7 @@ type sweep struct {
 	beganAt         time.Time
 	known           int
 
-	listing map[string]*Observation
-	// ids is the listing's keys, sorted so that ports are taken in repeatably.
-	ids []string
+	listing listing
 	// marks has the descriptions in the listing that are marks.
 	marks map[string]Mark
 	// vanished are known ports that Neutron, asked by id, does not have.
@@ -34,7 +32,7 @@ type sweep struct {
 	report   Report
 }
 
-func (s *sweep) list(ctx context.Context, query Query) (map[string]*Observation, error) {
+func (s *sweep) list(ctx context.Context, query Query) (listing, error) {
 	return s.m.neutron.list(ctx, gate.Waiter, query, s.known/100+s.m.reconciler.slowness)
 }
 
@@ -56,8 +54,7 @@ func (s *sweep) gather(ctx context.Context) (err error) {
 	if err := s.gatherUnlisted(ctx); err != nil {
 		return fmt.Errorf("looking up ports by id: %w", err)
 	}
-	s.ids = slices.Sorted(maps.Keys(s.listing))
-	s.report.Listed = len(s.ids)
+	s.report.Listed = len(s.listing.ports)
 	return s.readMarks()
 }
 
@@ -80,9 +77,10 @@ func (s *sweep) gatherAdoptable(ctx context.Context) error {
 		}
 	}
 	s.adoptable = map[string]bool{}
-	for id, seen := range found {
+	for _, seen := range found.ports {
 		if _, marked := ParseMark(seen.Description); !marked && (adopt.Hosts == nil || hosts[seen.Spec.Host]) {
-			s.listing[id], s.adoptable[id] = seen, true
+			s.listing.add(seen)
+			s.adoptable[seen.Port.ID] = true
 		}
 	}
 	return nil
@@ -93,14 +91,14 @@ func (s *sweep) gatherAdoptable(ctx context.Context) error {
 func (s *sweep) gatherUnlisted(ctx context.Context) error {
 	unlisted := map[string]Handle{}
 	for _, holding := range s.holdings {
-		if id := holding.portID(); s.listing[id] == nil && checkID("PortID", id) == nil {
+		if id := holding.portID(); s.listing.byID[id] == nil && checkID("PortID", id) == nil {
 			unlisted[id] = Handle{Port: Port{ID: id}}
 		}
 	}
 	s.m.locked(func() {
 		yield := s.m.yielder()
 		for id, p := range s.m.ports {
-			if s.listing[id] == nil && p.state != deleting && !p.changedSince(s.began) {
+			if s.listing.byID[id] == nil && p.state != deleting && !p.changedSince(s.began) {
 				unlisted[id] = p.handle()
 			}
 			yield()
@@ -110,11 +108,11 @@ func (s *sweep) gatherUnlisted(ctx context.Context) error {
 		return nil
 	}
 	found, err := s.list(ctx, Query{Ports: slices.Collect(maps.Values(unlisted))})
-	for id := range unlisted {
-		if found[id] == nil {
+	for _, id := range slices.Sorted(maps.Keys(unlisted)) {
+		if seen := found.byID[id]; seen == nil {
 			s.vanished = append(s.vanished, id)
 		} else {
-			s.listing[id] = found[id]
+			s.listing.add(seen)
 		}
 	}
 	return err
@@ -122,8 +120,8 @@ func (s *sweep) gatherUnlisted(ctx context.Context) error {
 
 func (s *sweep) readMarks() error {
 	s.marks = map[string]Mark{}
-	for _, id := range s.ids {
-		description := s.listing[id].Description
+	for _, seen := range s.listing.ports {
+		id, description := seen.Port.ID, seen.Description
 		if _, read := s.marks[description]; read {
 			continue
 		}

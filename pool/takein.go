@@ -10,35 +10,40 @@ import (
 
 func (h Holding) portID() string { return strings.ToLower(h.PortID) }
 
-// restoreLeases reads the record at recovery, and returns the ports that it names.
-func (s *sweep) restoreLeases(yield func()) (recorded map[string]bool) {
-	holdings := s.record(yield)
-	owners, ports := map[string]int{}, map[string]int{}
+// restoreLeases reads the record at recovery, and returns how many owners it
+// gives each port.
+func (s *sweep) restoreLeases(yield func()) (owners map[string]int) {
+	m, holdings := s.m, s.record(yield)
+	if !s.dry {
+		// Both are empty until now, and growing them step by step takes longer than filling them.
+		m.ports, m.claims = make(map[string]*port, len(s.listing.ports)), make(map[string]*claim, len(holdings))
+	}
+	s.report.Findings = slices.Grow(s.report.Findings, len(s.listing.ports))
+	owners, ports := make(map[string]int, len(holdings)), make(map[string]int, len(holdings))
 	for _, h := range holdings {
 		owners[h.PortID]++
 		ports[h.Owner]++
 		yield()
 	}
-	recorded = make(map[string]bool, len(owners))
+	undisputed := len(owners) == len(holdings) && len(ports) == len(holdings)
 	for _, h := range holdings {
-		recorded[h.PortID] = true
-		if owners[h.PortID] > 1 || ports[h.Owner] > 1 || validateOwner(h.Owner) != nil {
-			s.setAside(h)
-		} else {
+		if (undisputed || owners[h.PortID] == 1 && ports[h.Owner] == 1) && validateOwner(h.Owner) == nil {
 			s.restore(h)
+		} else {
+			s.setAside(h)
 		}
 		yield()
 	}
-	return recorded
+	return owners
 }
 
 // record returns who holds which port, without repetitions.
 func (s *sweep) record(yield func()) []Holding {
-	var holdings []Holding
+	holdings := make([]Holding, 0, len(s.holdings))
 	if s.m.namesAreRecord() {
-		for _, id := range s.ids {
-			if seen := s.listing[id]; validateOwner(seen.Name) == nil {
-				holdings = append(holdings, Holding{Owner: seen.Name, PortID: id})
+		for _, seen := range s.listing.ports {
+			if seen.Name != IdleName && validateOwner(seen.Name) == nil {
+				holdings = append(holdings, Holding{Owner: seen.Name, PortID: seen.Port.ID})
 			}
 			yield()
 		}
@@ -59,7 +64,7 @@ func (s *sweep) record(yield func()) []Holding {
 }
 
 func (s *sweep) restore(h Holding) {
-	m, seen := s.m, s.listing[h.PortID]
+	m, seen := s.m, s.listing.byID[h.PortID]
 	c := &claim{owner: h.Owner, granted: true}
 	if seen == nil {
 		c.port = &port{Port: Port{ID: h.PortID}, spec: m.outside.spec, home: m.outside, claim: c}
@@ -77,7 +82,7 @@ func (s *sweep) restore(h Holding) {
 }
 
 func (s *sweep) setAside(h Holding) {
-	m, seen := s.m, s.listing[h.PortID]
+	m, seen := s.m, s.listing.byID[h.PortID]
 	const why = "the record does not give the port exactly one owner, and that owner only this port"
 	if !s.found(ActionSetAside, Handle{Port: Port{ID: h.PortID}}, h.Owner, why) {
 		return
