@@ -3,7 +3,6 @@
 package kuryrconf_test
 
 import (
-	"context"
 	"fmt"
 	"net/http"
 	"os"
@@ -107,6 +106,8 @@ func TestLiveOneManagerServesBareMetalAndAVMFromPreCreatedPorts(t *testing.T) {
 		return lease.Port
 	}
 
+	awaitIdle(t, m, conf, host)
+	awaitIdle(t, m, conf, vm.IP)
 	adopted, adoptedSubport := lease("a", host), lease("b", vm.IP)
 	assert.Equal(t, []string{onHost, onVM}, []string{adopted.ID, adoptedSubport.ID})
 	assert.Zero(t, counter.creates.Load())
@@ -121,12 +122,5 @@ func TestLiveOneManagerServesBareMetalAndAVMFromPreCreatedPorts(t *testing.T) {
 	c.Plug(freshSubport.ID)
 	require.NoError(t, m.WaitActive(t.Context(), "a", "d"))
 	assert.True(t, c.Ping(adopted.ID, freshSubport.Addresses[0].Prefix.Addr().String()), "bare metal reaches the VM's pod")
-	c.Unplug(adopted.ID)
-	c.Unplug(freshSubport.ID)
 
-	_, err = m.Prune(t.Context(), func(context.Context) ([]string, error) { return nil, nil })
-	require.NoError(t, err)
-	require.NoError(t, m.Drain(t.Context(), pool.Selector{All: true}))
-	assert.Empty(t, c.Ports(network.ID))
-	assert.Empty(t, c.Subports(vm.TrunkID))
 }

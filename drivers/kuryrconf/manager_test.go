@@ -30,6 +30,16 @@ func start(t *testing.T, m *pool.Manager) {
 	t.Cleanup(func() { assert.NoError(t, <-stopped) })
 }
 
+// awaitIdle waits out the cool-down that ports get at a start.
+func awaitIdle(t *testing.T, m *pool.Manager, c *kuryrconf.Config, host string) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	spec := c.Spec
+	spec.Host = host
+	require.NoError(t, m.Prewarm(ctx, spec, 1))
+}
+
 func acquire(t *testing.T, m *pool.Manager, c *kuryrconf.Config, owner, host string) (pool.Lease, error) {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
@@ -160,6 +170,7 @@ func TestAdoptionTakesOnlyKuryrsTaggedPorts(t *testing.T) {
 		require.NoError(t, err)
 		start(t, m)
 
+		awaitIdle(t, m, c.conf, "node-1")
 		lease, err := acquire(t, m, c.conf, "a", "node-1")
 		require.NoError(t, err)
 		assert.Equal(t, tagged.ID, lease.Port.ID)
