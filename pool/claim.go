@@ -102,6 +102,7 @@ func (m *Manager) enqueue(t *turn, p *keyedPool) {
 	t.cause, t.retry = nil, time.Time{}
 	t.place = p.waiters.PushBack(t)
 	p.turns++
+	p.filling.streaming = p.filling.delivered
 	p.inDemand, p.retired, p.lastUsed = true, false, m.now
 	if m.cfg.FollowDemand {
 		p.demand.Arrived(m.now)

@@ -42,8 +42,11 @@ type filling struct {
 	flight singleflight.Group
 	// calls counts the orders under way, and ordered their ports until they exist.
 	calls, ordered int
-	// rushing says that there has been an order since the line was last empty.
-	rushing bool
+	// Since the line was last empty, rushing says that an order was placed, and
+	// delivered that one has ended.
+	rushing, delivered bool
+	// streaming says that owners kept coming after that, since the last order.
+	streaming bool
 	// owed is what is left of the Batch that falling below Min called for.
 	// Waiters' ports count towards it: a lone first pod gets 1, and 9 follow.
 	owed int
@@ -67,7 +70,7 @@ type setback struct {
 func (m *Manager) fill(p *keyedPool) {
 	f := &p.filling
 	if p.waiters.Len() == 0 {
-		f.rushing = false
+		f.rushing, f.delivered, f.streaming = false, false, false
 		if m.filler.starved[p] != nil {
 			delete(m.filler.starved, p)
 			m.wakeStalled()
@@ -142,7 +145,12 @@ func (m *Manager) waitersNeed(p *keyedPool) int {
 		// The first of a burst waits for one port, not for a whole call's worth.
 		return 1
 	}
-	return plan.Share(shortfall, f.ordered, lanes)
+	share := plan.Share(shortfall, f.ordered, lanes)
+	if share > 0 && share < f.owed && f.streaming {
+		// A refill that waited for the line to empty would never come.
+		return share + m.roomForStock(p, f.owed-share)
+	}
+	return share
 }
 
 // stockNeed is what Min and Prewarm call for, within Max and the idle budget.
@@ -155,18 +163,26 @@ func (m *Manager) stockNeed(p *keyedPool) int {
 	if s := f.setback; s != nil && (m.now.Before(s.urgentRetry) || len(p.prewarms) == 0 && m.now.Before(s.patientRetry)) {
 		return 0
 	}
-	if p.size.Max > 0 {
-		if n = min(n, p.size.Max-supply.Spare()); n <= 0 {
-			f.owed = 0
-			return 0
-		}
-	}
-	if n = min(n, m.budgetLeft()); n <= 0 || m.othersStarve(p) {
-		m.filler.stalled[p] = struct{}{}
-		m.filler.budgetSpent = m.filler.budgetSpent || n <= 0
+	if p.size.Max > 0 && supply.Spare() >= p.size.Max {
+		f.owed = 0
 		return 0
 	}
+	if n = m.roomForStock(p, n); n == 0 {
+		m.filler.stalled[p] = struct{}{}
+		m.filler.budgetSpent = m.filler.budgetSpent || m.budgetLeft() <= 0
+	}
 	return n
+}
+
+// roomForStock is how many of n ports that nobody waits for the pool may order.
+func (m *Manager) roomForStock(p *keyedPool, n int) int {
+	if m.othersStarve(p) {
+		return 0
+	}
+	if p.size.Max > 0 {
+		n = min(n, p.size.Max-max(0, p.supply().Spare()))
+	}
+	return max(0, min(n, m.budgetLeft()))
 }
 
 func (m *Manager) budgetLeft() int {

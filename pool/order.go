@@ -53,7 +53,7 @@ func (m *Manager) openOrder(p *keyedPool, n int, class gate.Class) *order {
 		probe: class == gate.Waiter && m.filler.starved[p] != nil, owed: min(n, f.owed),
 	}
 	f.owed -= o.owed
-	f.rushing = true
+	f.rushing, f.streaming = true, false
 	f.calls++
 	f.ordered += n
 	m.filler.ordered += n
@@ -127,6 +127,7 @@ func (o *order) tally(defect error) {
 func (m *Manager) closeOrder(o *order, err error) {
 	p, f := o.pool, &o.pool.filling
 	f.calls--
+	f.delivered = true
 	delete(m.filler.orders, o)
 	m.touch(p)
 	m.wakeStalled()
