@@ -39,7 +39,7 @@ func listExtensions(*state, *request) (reply, error) {
 
 func getExtension(_ *state, r *request) (reply, error) {
 	if !slices.Contains(extensions, r.id) {
-		return reply{}, refuse(http.StatusNotFound, "404", "Extension with alias %s does not exist", r.id)
+		return reply{status: http.StatusNotFound, body: []byte("404")}, nil // no NeutronError here
 	}
 	return jsonReply(http.StatusOK, object{"extension": extension(r.id)}), nil
 }

@@ -1,0 +1,125 @@
+// Command neutronfake serves a fake Neutron and Keystone on loopback until it
+// is interrupted, and prints a clouds.yaml for them.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/portpool/portpool/neutronfake"
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := run(ctx, os.Args[1:], os.Stdout)
+	stop()
+	if err != nil && !errors.Is(err, pflag.ErrHelp) {
+		fmt.Fprintln(os.Stderr, "neutronfake:", err)
+		os.Exit(1)
+	}
+}
+
+type options struct {
+	port                         uint16
+	seed                         uint64
+	cidrs, hosts, vms            []string
+	noAuth, labLatency, autoPlug bool
+}
+
+func parseFlags(args []string) (options, error) {
+	var o options
+	flags := pflag.NewFlagSet("neutronfake", pflag.ContinueOnError)
+	flags.Uint16Var(&o.port, "port", 0, "loopback port to serve on; 0 takes a free one")
+	flags.Uint64Var(&o.seed, "seed", 1, "seed of ids, addresses and jitter")
+	flags.StringSliceVar(&o.cidrs, "cidr", []string{"10.10.0.0/16"}, `subnets of the network "pods"`)
+	flags.StringSliceVar(&o.hosts, "host", nil, "the only hosts that can bind ports (default: any host)")
+	flags.StringSliceVar(&o.vms, "vm", nil, "addresses in 172.16.0.0/16 of VMs to add, each with a trunk")
+	flags.BoolVar(&o.noAuth, "no-auth", false, "serve no Keystone, and ask for no token")
+	flags.BoolVar(&o.labLatency, "lab-latency", false, "take as long as a small real Neutron")
+	flags.BoolVar(&o.autoPlug, "auto-plug", false, "turn ports ACTIVE as soon as they are bound")
+	if err := flags.Parse(args); err != nil {
+		return o, err
+	}
+	if flags.NArg() > 0 {
+		return o, fmt.Errorf("unexpected argument %q", flags.Arg(0))
+	}
+	return o, nil
+}
+
+func run(ctx context.Context, args []string, stdout io.Writer) error {
+	o, err := parseFlags(args)
+	if err != nil {
+		return err
+	}
+	fake := neutronfake.New(o.behaviour()...)
+	defer fake.Close()
+	summary, err := o.populate(fake)
+	if err != nil {
+		return err
+	}
+
+	address := netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), o.port)
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address.String())
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	if _, err := fmt.Fprintf(stdout, "%s%s", summary, fake.CloudsYAML("http://"+listener.Addr().String())); err != nil {
+		return err
+	}
+	server := &http.Server{Handler: fake, ReadHeaderTimeout: time.Minute}
+	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		return err
+	}
+	return nil
+}
+
+func (o options) behaviour() []neutronfake.Option {
+	// Nothing can read the call log from outside the process.
+	opts := []neutronfake.Option{neutronfake.WithSeed(o.seed), neutronfake.WithCallLogLimit(0)}
+	if !o.noAuth {
+		opts = append(opts, neutronfake.WithKeystone())
+	}
+	if o.labLatency {
+		opts = append(opts, neutronfake.WithLatency(neutronfake.LabLatency()))
+	}
+	if o.autoPlug {
+		opts = append(opts, neutronfake.WithAutoPlug())
+	}
+	return opts
+}
+
+// populate seeds the fake, and returns the ids as YAML comments.
+func (o options) populate(fake *neutronfake.Server) (summary []byte, err error) {
+	// The Add methods panic with Neutron's refusal, which here is the user's mistake.
+	defer func() {
+		if refusal := recover(); refusal != nil {
+			err = fmt.Errorf("bad --cidr or --vm: %v", refusal)
+		}
+	}()
+	for _, host := range o.hosts {
+		fake.AddHost(host)
+	}
+	pods := fake.AddNetwork(neutronfake.NetworkOpts{Name: "pods", CIDRs: o.cidrs})
+	summary = fmt.Appendf(nil, "# project %s\n# network %s pods\n", pods.ProjectID, pods.ID)
+	for _, subnet := range pods.Subnets {
+		summary = fmt.Appendf(summary, "# subnet  %s %s\n", subnet.ID, subnet.CIDR)
+	}
+	for _, ip := range o.vms {
+		vm := fake.AddVM(neutronfake.VMOpts{IP: ip})
+		summary = fmt.Appendf(summary, "# trunk   %s %s\n", vm.TrunkID, vm.IP)
+	}
+	return summary, nil
+}

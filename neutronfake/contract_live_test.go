@@ -1,0 +1,257 @@
+//go:build live
+
+package neutronfake_test
+
+import (
+	"cmp"
+	"encoding/json"
+	"flag"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/portpool/portpool/internal/livetest"
+	"github.com/portpool/portpool/neutronfake"
+)
+
+var (
+	firstSeed = flag.Uint64("contract.seed", 1, "first seed of TestLiveGeneratedSequences")
+	seedCount = flag.Uint64("contract.seeds", 2, "how many seeds it tries")
+)
+
+func TestLiveContract(t *testing.T) {
+	for name, steps := range contractScripts(t) {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			compare(t, steps)
+		})
+	}
+}
+
+func TestLiveGeneratedSequences(t *testing.T) {
+	for i := range *seedCount {
+		t.Run(fmt.Sprint("seed ", *firstSeed+i), func(t *testing.T) {
+			t.Parallel()
+			compare(t, generate(t, *firstSeed+i, 60))
+		})
+	}
+}
+
+// compare plays steps on the lab and on a fake, and requires the same answers.
+func compare(t *testing.T, steps []step) {
+	c := livetest.New(t)
+	hosts, physnets := []string{c.Host(0), c.Host(1), c.Host(2)}, strings.Fields(os.Getenv("LAB_PHYSNETS"))
+	if len(physnets) < 2 {
+		t.Skip("needs two physical networks in LAB_PHYSNETS")
+	}
+	lab := &player{
+		admin: c.Admin, member: c.Member(),
+		values: scriptValues(c.Name, c.ProjectID, c.Project(500).ProjectID, hosts, physnets),
+		plug: func(id string) {
+			c.Plug(id)
+			c.AwaitStatus(id, "ACTIVE")
+		},
+	}
+	t.Cleanup(func() { lab.removeCreated(t) })
+	fake, _ := fakePlayer(t, c.Name, hosts, physnets)
+
+	for _, s := range steps {
+		t0 := time.Now()
+		want, got := lab.play(t, s), fake.play(t, s)
+		if os.Getenv("RECORD") != "" {
+			if d := time.Since(t0); d > 2*time.Second {
+				fmt.Println("SLOW", s.where, d)
+			}
+			fmt.Printf("RECORD %s %s\n", s.where, want.outcome())
+		}
+		if s.want != "" && s.want != want.outcome() {
+			t.Errorf("%s: %s\n\tthe lab answers %s", s.where, s.line, want.outcome())
+		}
+		if want.outcome() != got.outcome() {
+			t.Errorf("%s: %s\n\tlab:  %s %.400s\n\tfake: %s %.400s", s.where, s.line,
+				want.outcome(), encode(want.body), got.outcome(), encode(got.body))
+			if s.want == "" && s.method != http.MethodGet && min(want.status, got.status) < http.StatusBadRequest && os.Getenv("RECORD") == "" {
+				return // the two now hold different things
+			}
+		} else if found := differences("", lab.normalize(s, want), fake.normalize(s, got)); len(found) > 0 {
+			t.Errorf("%s: %s\n\t%s", s.where, s.line, strings.Join(found, "\n\t"))
+		}
+	}
+}
+
+func (p *player) removeCreated(t *testing.T) {
+	for _, collection := range []string{"floatingips/", "trunks/", "ports/", "networks/", "security-groups/"} {
+		for _, path := range p.created {
+			if !strings.HasPrefix(path, collection) {
+				continue
+			}
+			a := p.play(t, step{method: http.MethodDelete, path: path})
+			if a.outcome() == "409 TrunkDisabled" {
+				p.play(t, step{method: http.MethodPut, path: path, body: `{"trunk":{"admin_state_up":true}}`})
+				a = p.play(t, step{method: http.MethodDelete, path: path})
+			}
+			assert.Contains(t, []int{http.StatusNoContent, http.StatusNotFound}, a.status, "clean up %s: %v", path, a.body)
+		}
+	}
+}
+
+func encode(value any) string {
+	encoded, _ := json.Marshal(value)
+	return string(encoded)
+}
+
+func differences(path string, lab, fake any) []string {
+	if encode(lab) == encode(fake) {
+		return nil
+	}
+	var found []string
+	labObject, _ := lab.(map[string]any)
+	if fakeObject, ok := fake.(map[string]any); ok && labObject != nil {
+		both := maps.Clone(labObject)
+		maps.Copy(both, fakeObject)
+		for _, key := range slices.Sorted(maps.Keys(both)) {
+			found = append(found, differences(path+"."+key, valueOr(labObject, key), valueOr(fakeObject, key))...)
+		}
+		return found
+	}
+	labList, _ := lab.([]any)
+	if fakeList, _ := fake.([]any); len(labList) > 0 && len(labList) == len(fakeList) {
+		for i := range labList {
+			found = append(found, differences(fmt.Sprint(path, ".", i), labList[i], fakeList[i])...)
+		}
+		return found
+	}
+	return []string{fmt.Sprintf("%s: lab %.400s, fake %.400s", path, encode(lab), encode(fake))}
+}
+
+func valueOr(o map[string]any, key string) any {
+	if value, ok := o[key]; ok {
+		return value
+	}
+	return "(absent)"
+}
+
+// What two Neutrons would choose differently.
+var chosen = regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|fa:16:3e(:[0-9a-f]{2}){3}|` +
+	`\d{4}-\d\d-\d\d[T ]\d\d:\d\d:[\d.:+Z]+`)
+
+var picked = regexp.MustCompile(`\d+\.\d+\.\d+\.\d+|tunnel ID \d+`)
+
+// A normalizer replaces saved ids by their names, masks what is chosen at
+// random, and sorts the lists that have no set order.
+type normalizer struct {
+	names   *strings.Replacer
+	request string
+	ordered bool
+}
+
+func (p *player) normalize(s step, a answer) any {
+	var pairs []string
+	name := func(value any, as string) {
+		if id, ok := child(value, "id").(string); ok {
+			pairs = append(pairs, id, as)
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(p.values)) {
+		name(p.values[key], "$"+key)
+		items, _ := p.values[key].([]any)
+		for i, item := range items {
+			name(item, fmt.Sprint("$", key, ".", i))
+		}
+	}
+	for _, project := range []string{"project", "other"} {
+		if id, ok := p.values[project].(string); ok {
+			pairs = append(pairs, id, "$"+project)
+		}
+	}
+	n := normalizer{strings.NewReplacer(pairs...), s.body, s.method == http.MethodPost || strings.Contains(s.path, "sort_key")}
+
+	// Only refusals that name a resource are worded alike.
+	if refusal, ok := child(a.body, "NeutronError").(map[string]any); ok {
+		message, _ := refusal["message"].(string)
+		message, _, _ = strings.Cut(message, "\n")
+		refusal["message"] = picked.ReplaceAllString(message, "?")
+		if a.status != http.StatusNotFound && a.status != http.StatusConflict && a.status != http.StatusPreconditionFailed {
+			delete(refusal, "message")
+		}
+	}
+	return n.value(a.body, 0)
+}
+
+func (n normalizer) value(value any, depth int) any {
+	switch v := value.(type) {
+	case string:
+		return chosen.ReplaceAllString(n.names.Replace(v), "?")
+	case []any:
+		items := make([]any, len(v))
+		for i, item := range v {
+			items[i] = n.value(item, depth+1)
+		}
+		if !n.ordered || depth > 1 {
+			slices.SortFunc(items, func(a, b any) int { return cmp.Compare(encode(a), encode(b)) })
+		}
+		return items
+	case map[string]any:
+		return n.object(v, depth)
+	}
+	return value
+}
+
+func (n normalizer) object(o map[string]any, depth int) map[string]any {
+	masked := map[string]any{}
+	for key, value := range o {
+		text, _ := value.(string)
+		switch {
+		case key == "standard_attr_id": // a database key that Neutron lets slip
+			continue
+		case key == "href":
+			link, _ := url.Parse(text)
+			value = link.Path + "?" + link.Query().Encode()
+		case value == nil:
+		case key == "provider:segmentation_id", key == "segmentation_id" && o["network_type"] != nil:
+			value = "?"
+		case key == "ip_address" && o["subnet_id"] != nil, key == "floating_ip_address":
+			if !strings.Contains(n.request, `"`+text+`"`) {
+				value = "?"
+			}
+		}
+		masked[key] = n.value(value, depth+1)
+	}
+	return masked
+}
+
+func TestLiveAttachedFloatingIP(t *testing.T) {
+	c := livetest.New(t)
+	labPort := c.CreatePort(c.Network("10.0.0.0/24").ID, nil).ID
+	c.FloatingIP(labPort)
+	f := newFixture(t, "10.0.0.0/24")
+	fakePort := f.addPort(neutronfake.PortOpts{}).ID
+	_, err := f.AttachFloatingIP(fakePort)
+	require.NoError(t, err)
+
+	lab := &player{admin: c.Admin, values: map[string]any{"port": labPort}}
+	fake := &player{admin: f.client, values: map[string]any{"port": fakePort}}
+	for _, line := range []string{
+		`ips = GET floatingips?port_id=$port&port_id=$missing&fields=id&fields=port_id&fields=port_details`,
+		`PUT floatingips/${ips.0}?fields=port_id&fields=fixed_ip_address {"floatingip":{"port_id":null}}`,
+		`PUT floatingips/${ips.0}?fields=port_id {"floatingip":{"port_id":"$port"}}`,
+		`DELETE ports/$port`,
+		`GET floatingips/${ips.0}?fields=port_id&fields=fixed_ip_address&fields=port_details`,
+	} {
+		s := parseStep(t, "", line)
+		want, got := lab.play(t, s), fake.play(t, s)
+		assert.Less(t, want.status, http.StatusBadRequest, line)
+		assert.Equal(t, want.status, got.status, line)
+		assert.Empty(t, differences("", lab.normalize(s, want), fake.normalize(s, got)), line)
+	}
+}
