@@ -56,6 +56,9 @@ func (l *lifetime) phase() Phase {
 // Start recovers the leases and pools from Neutron, and then keeps them until
 // ctx ends. It returns nil once all its work has stopped; the ports stay.
 //
+// Writes that an earlier Manager left in flight must have settled: start a
+// successor once a leader lease has expired, not the moment a process dies.
+//
 // A failed recovery is retried, and shows in [Stats.RecoveryErr]. Start gives up
 // only on a wrong setup: ports marked with the other record mode ([ErrConflict]),
 // or an Adoption that the driver refuses ([ErrInvalid]). It can be called once.

@@ -107,7 +107,7 @@ func (m *Manager) receive(o *order, created []Observation, err error) (unattache
 		p := m.enter(seen, o.pool, activating)
 		p.fresh, p.patience = true, m.now.Add(bindPatience)
 		p.bornActive = seen.Port.Active && !o.target.NeedsAttach
-		if o.target.NeedsAttach && len(seen.Port.Addresses) > 0 {
+		if o.target.NeedsAttach && (len(seen.Port.Addresses) > 0 || errors.Is(seen.Defect, ErrNotReady)) {
 			m.hold(p)
 			unattached = append(unattached, *seen)
 		} else {

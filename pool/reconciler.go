@@ -159,6 +159,9 @@ func (m *Manager) afterSweep(s *sweep, err error) {
 	r.recovered, r.began, r.last, r.deferred = true, s.beganAt, m.now, s.deferred
 	m.resumeSweep() // an order may have been answered while the sweep let others in
 	m.deleter.progress.raise()
+	if s.recovering && s.report.Listed > 0 && m.namesAreRecord() {
+		m.expectLateWrite() // of a name, by the Manager before this one
+	}
 	if s.beganAt.Before(r.lateUntil) {
 		m.reconcileBy(r.lateUntil)
 	}
