@@ -150,7 +150,7 @@ func TestDualStackLeaseHasEveryAddressAlsoAfterARestart(t *testing.T) {
 		r.restart()
 		r.coolDown()
 
-		assert.Equal(t, before, r.acquire("a"))
+		r.assertHolds(before)
 		assert.Len(t, r.acquire("b").Port.Addresses, 2)
 		assert.Empty(t, r.creates())
 	})

@@ -1,0 +1,354 @@
+package pool_test
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/portpool/portpool/neutronfake"
+	"github.com/portpool/portpool/pool"
+)
+
+func (r *rig) mark() string {
+	mark := pool.Mark{ID: r.cfg.ID, Driver: r.driver, Record: pool.RecordNames}
+	if r.cfg.Held != nil {
+		mark.Record = pool.RecordHeld
+	}
+	return mark.String()
+}
+
+func TestRecoveredPortsServeTheSpecThatMadeThem(t *testing.T) {
+	inEachMode(t, func(t *testing.T, r *rig) {
+		several := r.addNetwork("10.1.0.0/24", "10.2.0.0/24")
+		specs := []pool.Spec{
+			{Host: r.spec.Host, SubnetIDs: []string{r.network.Subnets[0].ID}},
+			{Host: r.spec.Host, NetworkID: several.ID},
+			{Host: r.addHost(), SubnetIDs: []string{several.Subnets[1].ID}, Security: pool.DenyAll},
+		}
+		r.onDemand()
+		r.start()
+		for _, spec := range specs {
+			r.prewarm(spec, 1)
+		}
+		r.restart()
+		r.coolDown()
+
+		for i, owner := range numbered("pod", len(specs)) {
+			r.acquireWith(owner, specs[i])
+		}
+
+		assert.Empty(t, r.creates())
+	})
+}
+
+func TestRestartWithinACoolDownStillLetsTheAddressRest(t *testing.T) {
+	inEachMode(t, func(t *testing.T, r *rig) {
+		r.onDemand()
+		r.start()
+		id := r.acquire("a").Port.ID
+		r.release("a")
+		r.restart()
+
+		r.pass(r.cfg.CoolDown - time.Second)
+
+		assert.NotEqual(t, id, r.acquire("b").Port.ID)
+	})
+}
+
+func TestRestartDoesNotAnswerTheCoolDownWithASecondSetOfPorts(t *testing.T) {
+	inEachMode(t, func(t *testing.T, r *rig) {
+		r.start()
+		r.acquire("a")
+		r.settle()
+		r.restart()
+
+		r.acquire("b")
+
+		r.assertNoLeak()
+		assert.LessOrEqual(t, len(r.ports()), r.cfg.Batch+1)
+	})
+}
+
+func TestRecoveryCleansPortsThatWereDirtiedMeanwhile(t *testing.T) {
+	inEachMode(t, func(t *testing.T, r *rig) {
+		r.start()
+		r.prewarm(r.spec, 2)
+		ids := r.idle()
+		r.stop()
+		r.editPort(ids[0], fields{"allowed_address_pairs": []fields{{"ip_address": "0.0.0.0/0"}}})
+		_, err := r.fake.AttachFloatingIP(ids[1])
+		require.NoError(t, err)
+
+		r.start()
+		r.coolDown()
+
+		assert.Equal(t, ids[:1], portIDs(r.ports()))
+		assert.Empty(t, r.port(ids[0]).AddressPairs)
+	})
+}
+
+func TestLeaseThatWasNeverSavedIsRepeatableAndEndsWithTheProcess(t *testing.T) {
+	onEachDriver(t, func(t *testing.T, r *rig) {
+		r.useStore()
+		r.start()
+		unsaved, repeated := r.ask("a", r.spec), r.ask("a", r.spec)
+		require.NoError(t, errors.Join(unsaved.result(), repeated.result()))
+		assert.Equal(t, unsaved.got, repeated.got)
+
+		r.restart()
+		r.coolDown()
+
+		assert.False(t, r.holds("a"))
+		assert.Contains(t, r.idle(), unsaved.got.Port.ID)
+	})
+}
+
+func TestUnreadableStoreNeverMeansFree(t *testing.T) {
+	onEachDriver(t, func(t *testing.T, r *rig) {
+		r.useStore()
+		r.start()
+		lease := r.acquire("a")
+		r.settle()
+		r.stop()
+		var readable atomic.Bool
+		read, unreadable := r.cfg.Held, errors.New("etcd is down")
+		r.cfg.Held = func(ctx context.Context) ([]pool.Holding, error) {
+			if !readable.Load() {
+				return nil, unreadable
+			}
+			return read(ctx)
+		}
+		r.fake.ResetCalls()
+		r.build()
+		r.run()
+
+		_, err := r.Acquire(r.within(time.Minute), r.request("b"))
+
+		assert.ErrorIs(t, err, context.DeadlineExceeded)
+		assert.ErrorContains(t, err, unreadable.Error())
+		assert.ErrorIs(t, r.Stats().RecoveryErr, unreadable)
+		assert.Empty(t, r.writes())
+		readable.Store(true)
+		r.awaitReady()
+		assert.NoError(t, r.Stats().RecoveryErr)
+		r.assertHolds(lease)
+	})
+}
+
+// breakListings fails every listing after its first page.
+func (r *rig) breakListings() {
+	r.fake.Configure(neutronfake.WithPageLimit(3))
+	r.fake.SetFaultFunc(func(c neutronfake.Call) *neutronfake.Fault {
+		if c.Op == neutronfake.OpListPorts && strings.Contains(c.Query, "marker=") {
+			return &neutronfake.Fault{Status: http.StatusInternalServerError}
+		}
+		return nil
+	})
+}
+
+func TestRecoveryWaitsForACompleteListing(t *testing.T) {
+	inEachMode(t, func(t *testing.T, r *rig) {
+		r.start()
+		leases := r.acquireAll("a", "b", "c", "d")
+		r.settle()
+		r.stop()
+		r.breakListings()
+		r.fake.ResetCalls()
+		r.build()
+		r.run()
+
+		r.pass(30 * time.Second)
+
+		assert.Equal(t, pool.PhaseRecovering, r.Stats().Phase)
+		assert.Empty(t, r.writes())
+		r.fake.ClearFaults()
+		r.awaitReady()
+		r.assertHolds(leases...)
+	})
+}
+
+func TestCallsBeforeStartWaitForRecoveryInOrder(t *testing.T) {
+	onBareMetal(t, func(t *testing.T, r *rig) {
+		r.useStore()
+		r.start()
+		old := r.acquire("old")
+		r.stop()
+		r.events = nil
+		r.build()
+		owners := numbered("pod", 12)
+		calls, again := r.askAll(owners...), r.ask("old", r.spec)
+		assert.Equal(t, pool.PhaseNew, r.Stats().Phase)
+		assert.False(t, r.holds("old"))
+
+		r.run()
+
+		assert.Equal(t, old.Port.ID, again.lease().Port.ID)
+		calls[len(calls)-1].lease()
+		assert.Equal(t, owners, r.told(pool.EventGranted))
+		assert.Equal(t, pool.PhaseRunning, r.Stats().Phase)
+	})
+}
+
+func TestDeposedManagerStopsHandingOutAndDeletingAtOnce(t *testing.T) {
+	inEachMode(t, func(t *testing.T, r *rig) {
+		cold, drained := r.specOn(r.addHost()), r.specOn(r.addHost())
+		r.start()
+		lease := r.acquire("a")
+		r.prewarm(drained, 10)
+		r.slow(neutronfake.OpCreatePort, neutronfake.OpDeletePort)
+		waiter := r.ask("waiter", cold)
+		draining := r.background(func(ctx context.Context) error { return r.Drain(ctx, pool.Selector{Host: drained.Host}) })
+		began := time.Now()
+
+		r.stop()
+
+		r.fake.ResetCalls()
+		_, reconcileErr := r.Reconcile(r.ctx())
+		for _, err := range []error{
+			waiter.result(), <-draining, r.ask("warm", r.spec).result(), r.ask("a", r.spec).result(), r.try("warm"),
+			r.Release(r.ctx(), "a"), r.SetSecurityGroups(r.ctx(), "a", nil), r.Prewarm(r.ctx(), r.spec, 1), reconcileErr,
+		} {
+			assert.ErrorIs(t, err, pool.ErrClosed)
+		}
+		assert.Zero(t, time.Since(began))
+		assert.Equal(t, pool.PhaseClosed, r.Stats().Phase)
+		r.pass(time.Hour)
+		assert.Zero(t, r.fake.CallCount())
+
+		r.start()
+		r.assertHolds(lease)
+		r.assertNoLeak()
+	})
+}
+
+func TestSuccessorsCoolDownOutlastsAWriteItsPredecessorLeftInFlight(t *testing.T) {
+	onEachDriver(t, func(t *testing.T, r *rig) {
+		r.useStore()
+		r.onDemand()
+		r.start()
+		r.prewarm(r.spec, 1)
+		id := r.idle()[0]
+		r.fake.Inject(neutronfake.OpUpdatePort, 1, neutronfake.Fault{Reply: neutronfake.SlowReply, Delay: r.cfg.CoolDown / 2})
+		r.ask("a", r.specWith(r.addGroup()))
+
+		r.restart()
+		r.coolDown()
+
+		assert.Equal(t, id, r.acquire("b").Port.ID)
+	})
+}
+
+func TestStartRefusesPortsOfTheOtherRecordMode(t *testing.T) {
+	inEachMode(t, func(t *testing.T, r *rig) {
+		r.start()
+		r.acquire("a")
+		r.settle()
+		r.stop()
+		if r.cfg.Held == nil {
+			r.useStore()
+		} else {
+			r.cfg.Held = nil
+		}
+		r.fake.ResetCalls()
+		r.build()
+		waiter := r.ask("b", r.spec)
+
+		assert.ErrorIs(t, r.Start(r.ctx()), pool.ErrConflict)
+		assert.ErrorIs(t, waiter.result(), pool.ErrClosed)
+		assert.Empty(t, r.writes())
+	})
+}
+
+func TestRestartWithThousandsOfPortsTakesAFewListCalls(t *testing.T) {
+	onEachDriver(t, func(t *testing.T, r *rig) {
+		r.network = r.addNetwork("10.8.0.0/16")
+		r.cfg.CoolDown = 0
+		const hosts, each = 40, 50
+		for h := range hosts {
+			opts := neutronfake.PortOpts{NetworkID: r.network.ID, Description: r.mark(), DeviceOwner: "compute:kuryr"}
+			host := r.addHost()
+			for i, name := range numbered(host, each) {
+				if opts.Name = name; i == 0 {
+					opts.Name = pool.IdleName
+				}
+				if len(r.vms) == 0 {
+					opts.Host = host
+				} else {
+					opts.TrunkID, opts.VLAN = r.vms[h+1].TrunkID, i+1
+				}
+				r.fake.AddPort(opts)
+			}
+		}
+
+		r.start()
+		r.settle()
+
+		assert.Equal(t, pool.Counts{Idle: hosts, Leased: hosts * (each - 1)}, r.Stats().Ports)
+		assert.LessOrEqual(t, r.fake.CallCount(), 10)
+	})
+}
+
+func TestPortClaimedTwiceIsSetAsideUntilBothAreReleased(t *testing.T) {
+	onEachDriver(t, func(t *testing.T, r *rig) {
+		r.useStore()
+		r.onDemand()
+		r.start()
+		id := r.acquire("a").Port.ID
+		r.store["b"] = pool.Holding{Owner: "b", PortID: id}
+
+		r.restart()
+
+		assert.ElementsMatch(t, []string{"a", "b"}, r.told(pool.EventPortBroken))
+		assert.ErrorIs(t, r.ask("a", r.spec).result(), pool.ErrConflict)
+		assert.False(t, r.holds("b"))
+		r.release("a")
+		r.drain(pool.Selector{All: true})
+		r.reconcile()
+		r.coolDown()
+		assert.Equal(t, pool.Counts{SetAside: 1}, r.Stats().Ports)
+		assert.Empty(t, r.writes())
+
+		r.release("b")
+		r.assertNoLeak()
+		assert.Zero(t, r.Stats().Ports.SetAside)
+	})
+}
+
+func TestOwnerNamedOnTwoPortsHasBothSetAside(t *testing.T) {
+	onEachDriver(t, func(t *testing.T, r *rig) {
+		r.onDemand()
+		for range 2 {
+			r.addPort(neutronfake.PortOpts{Name: "a", Description: r.mark()})
+		}
+
+		r.start()
+
+		assert.Equal(t, pool.Counts{SetAside: 2}, r.Stats().Ports)
+		assert.ErrorIs(t, r.Snapshot().Leases[0].Err, pool.ErrConflict)
+		r.release("a")
+		r.assertNoLeak()
+		r.restart()
+		assert.Empty(t, r.Snapshot().Leases)
+	})
+}
+
+func TestHoldingWhosePortIsGoneIsReportedAndItsOwnerCanStartOver(t *testing.T) {
+	onEachDriver(t, func(t *testing.T, r *rig) {
+		r.useStore()
+		r.store["a"] = pool.Holding{Owner: "a", PortID: missingID}
+
+		r.start()
+
+		assert.Equal(t, []string{"a"}, r.told(pool.EventPortGone))
+		assert.ErrorIs(t, r.ask("a", r.spec).result(), pool.ErrPortGone)
+		r.release("a")
+		r.acquire("a")
+	})
+}
