@@ -44,6 +44,12 @@ type drain struct {
 func (d *drain) retire() {
 	m := d.m
 	d.began = m.now
+	for asked, p := range m.aliases {
+		// The caller may know a VM by another of its addresses than the driver does.
+		if asked.host != p.key.host && canonicalHost(asked.host) == d.sel.Host {
+			d.sel.Host = p.key.host
+		}
+	}
 	for p := range m.allHomes {
 		if p != m.outside && d.sel.matchesSource(*p.spec, p.subnets()) {
 			d.retirePool(p)

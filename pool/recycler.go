@@ -245,7 +245,8 @@ func (m *Manager) reset(p *port, ruling ruling) {
 	defer m.letGo(p)
 	switch {
 	case p.state != cleaning || m.life.closed():
-	case err == nil && ruling.verdict == needsReset:
+	// Without our mark, the driver could not tell what the port should look like.
+	case err == nil && ruling.verdict == needsReset && (ruling.change.Description == nil || p.origin == adopted):
 		m.putInStock(p)
 	case err == nil && m.now.Before(p.patience):
 	case err != nil && !p.tainted && !isPermanent(err):

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/portpool/portpool/pool/internal/gate"
 )
@@ -51,7 +50,15 @@ func (m *Manager) repeat(c *claim, req Request, asked Key) (answer, error) {
 		return answer{}, c.fault
 	}
 	p := c.port
-	why := req.contradiction(*p.spec)
+	want := req.Spec
+	// A VM has several addresses, and only the driver knows which are one host.
+	hostUnknown := p.isSubport() && want.Host != "" && canonicalHost(want.Host) != p.spec.Host
+	if pool := m.aliases[asked]; pool != nil && hostUnknown {
+		want.Host, hostUnknown = pool.key.host, false
+	} else if hostUnknown {
+		want.Host = ""
+	}
+	why := want.contradiction(*p.spec)
 	if req.PortID != "" && req.PortID != p.ID {
 		why = fmt.Sprintf("id %s, not %s", p.ID, req.PortID)
 	}
@@ -60,24 +67,35 @@ func (m *Manager) repeat(c *claim, req Request, asked Key) (answer, error) {
 	case c.fault != nil && (req.Host != "" || !errors.Is(c.fault, ErrBinding)):
 		return answer{}, c.fault
 	case why != "":
-		return answer{}, fmt.Errorf("%w: %q holds a port with %s", ErrConflict, c.owner, why)
+		return answer{}, c.conflict(why)
 	}
 	filter, known := m.filterFor(req, asked, p)
-	if known && p.has(filter) {
+	if known && !hostUnknown && p.has(filter) {
 		return answer{lease: c.lease()}, nil
 	}
 
 	t := m.beginTurn(c, req, asked)
 	m.outliveCall(t)
-	m.write(p, &t.effort, func(ctx context.Context) (err error) {
-		if !known {
-			if filter, err = m.defaultFilter(ctx, t, m.delayer(t)); err != nil {
+	host := p.spec.Host
+	m.write(p, &t.effort, func(ctx context.Context) error {
+		if !known || hostUnknown {
+			resolved, err := m.resolveRepeated(ctx, t)
+			switch {
+			case hostUnknown && (isPermanent(err) || err == nil && resolved.Host != host):
+				return c.conflict(fmt.Sprintf("host %q, not %q", host, t.req.Host))
+			case err != nil:
 				return err
+			case !known:
+				filter = resolved.filter()
 			}
 		}
 		return m.persist(ctx, m.delayer(t), m.whileHeld(c, func() error { return m.regroup(p, filter) }))
 	}, func(err error) { m.conclude(t, err) })
 	return answer{turn: t}, nil
+}
+
+func (c *claim) conflict(why string) error {
+	return fmt.Errorf("%w: %q holds a port with %s", ErrConflict, c.owner, why)
 }
 
 func (m *Manager) conclude(t *turn, err error) {
@@ -104,14 +122,14 @@ func (m *Manager) filterFor(req Request, asked Key, p *port) (filter Filter, kno
 	return Filter{}, false
 }
 
-func (m *Manager) defaultFilter(ctx context.Context, t *turn, delayed func(error, time.Time)) (Filter, error) {
+func (m *Manager) resolveRepeated(ctx context.Context, t *turn) (Spec, error) {
 	var target Target
-	err := m.persist(ctx, delayed, func() (err error) {
+	err := m.persist(ctx, m.delayer(t), func() (err error) {
 		target, err = m.neutron.resolve(ctx, t.req.Spec)
 		return err
 	})
 	if err == nil {
 		m.locked(func() { m.poolFor(t.asked, target) })
 	}
-	return target.Spec.filter(), err
+	return target.Spec, err
 }
