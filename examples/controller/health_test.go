@@ -23,7 +23,7 @@ func TestProbesTellStandbyFromFailingRecoveryAndIgnoreLaterNeutronErrors(t *test
 		pools, err := r.Planner.Conf.NewManager(r.Neutron.Client(), nil)
 		require.NoError(t, err)
 		readable := time.Now().Add(10 * time.Minute)
-		l := &leader{pools: pools, restore: func(context.Context) error {
+		l := &leader{pools: pools, beforeRecovery: func(context.Context) error { return nil }, afterRecovery: func(context.Context) error {
 			if time.Now().Before(readable) {
 				return errors.New("records unreadable")
 			}
@@ -45,7 +45,6 @@ func TestProbesTellStandbyFromFailingRecoveryAndIgnoreLaterNeutronErrors(t *test
 
 		outage()
 		ctx, cancel := context.WithCancel(t.Context())
-		go func() { assert.NoError(t, pools.Start(ctx)) }()
 		go func() { assert.NoError(t, l.Start(ctx)) }()
 		rig.Pass(time.Minute)
 		assert.Regexp(t, "^200 503 503 recovering: .*502", probes())

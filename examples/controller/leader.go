@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
+	"golang.org/x/sync/errgroup"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/portpool/portpool/pool"
@@ -16,56 +17,74 @@ type reconciler interface {
 	SetUp(mgr manager.Manager) error
 }
 
-// leader starts the reconcilers once the elected replica knows who holds which port.
+// leader runs the pool on the elected replica, and starts the reconcilers once
+// it is known who holds which port.
 type leader struct {
 	mgr   manager.Manager
 	pools *pool.Manager
-	// restore runs after the pool's own recovery, and is repeated until it succeeds.
-	restore     func(context.Context) error
-	reconcilers []reconciler
+	// These run around the pool's own recovery, each until it succeeds.
+	beforeRecovery, afterRecovery func(context.Context) error
+	reconcilers                   []reconciler
 
-	restoreErr atomic.Pointer[error]
-	leading    atomic.Bool
+	elected, leading atomic.Bool
+	failure          atomic.Pointer[error]
 }
 
+// Start blocks until ctx ends and the pool has stopped.
 func (l *leader) Start(ctx context.Context) error {
+	l.elected.Store(true)
+	if !l.insist(ctx, l.beforeRecovery) {
+		return nil
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return l.pools.Start(ctx) })
+	group.Go(func() error { return l.startReconcilers(ctx) })
+	return group.Wait()
+}
+
+func (l *leader) startReconcilers(ctx context.Context) error {
 	select {
 	case <-l.pools.Ready():
 	case <-ctx.Done():
 		return nil
 	}
-	_, err := backoff.Retry(ctx, func() (struct{}, error) { return struct{}{}, l.restore(ctx) },
+	if !l.insist(ctx, l.afterRecovery) {
+		return nil
+	}
+	for _, r := range l.reconcilers {
+		// A manager that is shutting down refuses additions, which is no failure.
+		if err := r.SetUp(l.mgr); err != nil && ctx.Err() == nil {
+			return err
+		}
+	}
+	l.leading.Store(true)
+	slog.Info("leading")
+	return nil
+}
+
+// insist repeats a step, and returns false if ctx ends first.
+func (l *leader) insist(ctx context.Context, step func(context.Context) error) bool {
+	_, err := backoff.Retry(ctx, func() (struct{}, error) { return struct{}{}, step(ctx) },
 		backoff.WithMaxElapsedTime(0),
 		backoff.WithNotify(func(err error, pause time.Duration) {
-			l.restoreErr.Store(&err)
+			l.failure.Store(&err)
 			slog.Error("recovery failed", "err", err, "retry_in", pause.String())
 		}))
-	for i := 0; err == nil && i < len(l.reconcilers); i++ {
-		err = l.reconcilers[i].SetUp(l.mgr)
-	}
-	select {
-	case <-ctx.Done():
-		return nil // a shutdown cut the start short, which is no failure
-	default:
-	}
-	if err == nil {
-		l.leading.Store(true)
-		slog.Info("leading")
-	}
-	return err
+	l.failure.Store(nil)
+	return err == nil
 }
 
 func (l *leader) state() (role, error) {
 	stats := l.pools.Stats()
 	switch {
-	case stats.Phase == pool.PhaseNew:
+	case !l.elected.Load():
 		return standby, nil
 	case stats.Phase == pool.PhaseClosed:
 		return stopping, nil
 	case l.leading.Load():
 		return leading, nil
 	}
-	if err := l.restoreErr.Load(); err != nil {
+	if err := l.failure.Load(); err != nil {
 		return recovering, *err
 	}
 	return recovering, stats.RecoveryErr

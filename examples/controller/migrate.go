@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"strings"
 	"text/tabwriter"
 
 	"github.com/gophercloud/gophercloud/v2"
@@ -18,16 +19,16 @@ import (
 	"github.com/portpool/portpool/pool"
 )
 
-// prepareMigration has the pool count Kuryr's records as its own, and adopt Kuryr's free ports.
-func prepareMigration(ctx context.Context, o *options, neutron *gophercloud.ServiceClient, records store.Store, planner *plan.Planner) error {
+// adoptFromKuryr has the pool adopt Kuryr's ports, and returns what is left to migrate.
+func adoptFromKuryr(ctx context.Context, o *options, neutron *gophercloud.ServiceClient, records store.Store, planner *plan.Planner) (*kuryr.Work, error) {
 	work, err := kuryr.Survey(ctx, records)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	adoption := &pool.Adoption{Tags: o.conf.Pool.Tags}
 	if spec := o.conf.Spec; spec.NetworkID != "" || len(spec.SubnetIDs) > 0 {
 		if adoption, err = o.conf.Adoption(ctx, neutron); err != nil {
-			return fmt.Errorf("find Kuryr's network: %w", err)
+			return nil, fmt.Errorf("find Kuryr's network: %w", err)
 		}
 	}
 	adoption.NetworkIDs = append(adoption.NetworkIDs, work.NetworkIDs...)
@@ -36,14 +37,7 @@ func prepareMigration(ctx context.Context, o *options, neutron *gophercloud.Serv
 	if len(adoption.NetworkIDs) > 0 {
 		o.conf.Pool.Adopt = adoption
 	}
-	o.conf.Pool.Held = func(ctx context.Context) ([]pool.Holding, error) {
-		work, err := kuryr.Survey(ctx, records)
-		if err != nil {
-			return nil, err
-		}
-		return work.Held(), nil
-	}
-	return nil
+	return work, nil
 }
 
 // dryRun prints what a start would change, and writes to neither Neutron nor Kubernetes.
@@ -57,12 +51,10 @@ func dryRun(ctx context.Context, o *options, api client.Reader, out io.Writer) e
 	o.conf.Pool.Held = records.Held
 	work := &kuryr.Work{}
 	if o.migrate {
-		if err := prepareMigration(ctx, o, neutron, records, planner); err != nil {
+		if work, err = adoptFromKuryr(ctx, o, neutron, records, planner); err != nil {
 			return err
 		}
-		if work, err = kuryr.Survey(ctx, records); err != nil {
-			return err
-		}
+		o.conf.Pool.Held = func(context.Context) ([]pool.Holding, error) { return work.Held(), nil }
 	}
 	// Existing ports need no choice of driver.
 	pools, err := o.conf.NewManager(neutron, nil)
@@ -80,7 +72,8 @@ func printDryRun(out io.Writer, report pool.Report, work *kuryr.Work) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "ACTION\tOBJECT\tDETAIL")
 	for _, finding := range report.Findings {
-		fmt.Fprintf(table, "%s\tport %s\t%s: %s\n", finding.Action, finding.PortID, cmp.Or(finding.Owner, finding.Host, "no host"), finding.Detail)
+		detail := strings.Trim(cmp.Or(finding.Owner, finding.Host)+": "+finding.Detail, ": ")
+		fmt.Fprintf(table, "%s\tport %s\t%s\n", finding.Action, finding.PortID, detail)
 	}
 	for _, record := range work.Pods {
 		fmt.Fprintf(table, "record\tPod %s/%s\ton %s\n", record.Spec.Pod.Namespace, record.Spec.Pod.Name, record.Spec.NodeName)

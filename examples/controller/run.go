@@ -65,7 +65,7 @@ func assemble(ctx context.Context, o *options, mgr manager.Manager) error {
 		podReconciler.OnEvent(e)
 	}
 	if o.migrate {
-		if err := prepareMigration(ctx, o, neutron, records, planner); err != nil {
+		if _, err := adoptFromKuryr(ctx, o, neutron, records, planner); err != nil {
 			return err
 		}
 	}
@@ -84,14 +84,13 @@ func assemble(ctx context.Context, o *options, mgr manager.Manager) error {
 
 	leader := &leader{
 		mgr: mgr, pools: pools,
-		restore: func(ctx context.Context) error {
-			if o.migrate {
-				if err := kuryr.Migrate(ctx, records, pools); err != nil {
-					return fmt.Errorf("migrate from Kuryr: %w", err)
-				}
+		beforeRecovery: func(ctx context.Context) error {
+			if !o.migrate {
+				return nil
 			}
-			return podReconciler.Recover(ctx)
+			return kuryr.Migrate(ctx, records)
 		},
+		afterRecovery: podReconciler.Recover,
 		reconcilers: []reconciler{
 			podReconciler,
 			&nodes.Reconciler{Pool: pools, Planner: planner, Prewarm: o.prewarm},
@@ -103,7 +102,7 @@ func assemble(ctx context.Context, o *options, mgr manager.Manager) error {
 		},
 	}
 	// The manager starts a plain runnable only on the elected replica.
-	runnables := []manager.Runnable{manager.RunnableFunc(pools.Start), leader}
+	runnables := []manager.Runnable{leader}
 	if o.adminSocket != "" {
 		runnables = append(runnables, adminServer(o, pools))
 	}

@@ -41,12 +41,10 @@ func TestLiveStandbyTakesOverFromALeaderKilledInABurst(t *testing.T) {
 		return ports
 	}
 	k.Await("the burst is under way", func() bool {
-		now := status(t, leader)
-		return len(now.Leases) >= 2 && slices.ContainsFunc(now.Pools, func(p pooladmin.Pool) bool { return p.Ports.Creating > 0 })
+		return len(recorded()) > 0 && slices.ContainsFunc(status(t, leader).Pools, func(p pooladmin.Pool) bool { return p.Ports.Creating > 0 })
 	})
 	leader.Kill()
 	before := recorded()
-	require.NotEmpty(t, before)
 	require.Less(t, len(before), len(pods), "the burst was over before the kill")
 
 	standby.AwaitState("leading")

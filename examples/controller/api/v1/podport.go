@@ -45,8 +45,8 @@ type Interface struct {
 	// Name is the interface's name in the pod.
 	Name   string `json:"name"`
 	PortID string `json:"portID"`
-	// MAC is empty, like the fields below, only for a port that was already
-	// unusable when it was taken over from Kuryr.
+	// MAC is empty, like the fields below, only for a port that was taken over
+	// from Kuryr and has not been found in Neutron yet.
 	MAC       string    `json:"mac,omitempty"`
 	NetworkID string    `json:"networkID,omitempty"`
 	MTU       int       `json:"mtu,omitempty"`

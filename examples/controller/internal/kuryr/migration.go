@@ -1,7 +1,6 @@
 // Package kuryr takes over a cluster from kuryr-kubernetes.
 //
-// Until a pod has a PodPort, its KuryrPort is the record of its ports. Every
-// step may be repeated, so an interrupted migration is finished by the next start.
+// Every step may be repeated, so an interrupted migration is finished by the next start.
 package kuryr
 
 import (
@@ -58,7 +57,7 @@ func Survey(ctx context.Context, records store.Store) (*Work, error) {
 	return &w, nil
 }
 
-// Held lists the ports that pods hold, by either kind of record.
+// Held lists the ports that pods hold once the work is done.
 func (w *Work) Held() []pool.Holding {
 	return store.Holdings(slices.Concat(w.recorded, w.Pods))
 }
@@ -132,19 +131,14 @@ func (w *Work) note(finalizer string, object metav1.PartialObjectMetadata) bool 
 	return found
 }
 
-// Migrate writes the records and then removes the finalizers. The pool must have
-// recovered from [Work.Held], and must not release any port until Migrate has succeeded.
-func Migrate(ctx context.Context, records store.Store, pools *pool.Manager) error {
+// Migrate writes the records and then removes the finalizers. It must succeed
+// before the pool starts, which takes any port without a record for free.
+func Migrate(ctx context.Context, records store.Store) error {
 	w, err := Survey(ctx, records)
 	if err != nil {
 		return err
 	}
 	err = each(ctx, w.Pods, func(ctx context.Context, record *v1.PodPort) error {
-		for i, iface := range record.Spec.Interfaces {
-			if lease, ok := pools.Lookup(record.Spec.Pod.Owner(iface.Name)); ok {
-				record.Spec.Interfaces[i] = store.Interface(iface.Name, lease)
-			}
-		}
 		_, err := records.Save(ctx, record)
 		return err
 	})

@@ -67,7 +67,7 @@ type kuryrNetwork struct {
 	} `json:"status"`
 }
 
-// record names the ports and no more: the pool reads the rest from Neutron.
+// record names the ports and no more: the pods' reconciler fills in the rest from Neutron.
 func (k *kuryrPort) record() (v1.PodPortSpec, error) {
 	spec := v1.PodPortSpec{
 		Pod:      v1.PodReference{Namespace: k.Namespace, Name: k.Name, UID: k.Spec.PodUID},

@@ -27,6 +27,8 @@ type claim struct {
 	// doubted says that the API server may not hold record.
 	doubted  atomic.Bool
 	requests map[string]*request // by interface name
+	// visited is when the latest Reconcile began.
+	visited time.Time
 	// watchAt is when to ask Neutron next whether the ports are ACTIVE.
 	watchAt time.Time
 	// planRetry paces a pod that cannot be planned.
@@ -84,8 +86,8 @@ func (c *claim) nextVisit() time.Duration {
 		times = append(times, req.at)
 	}
 	for _, at := range times {
-		if until := time.Until(at); until > 0 {
-			wait = min(wait, until)
+		if at.After(c.visited) {
+			wait = min(wait, max(time.Until(at), time.Millisecond))
 		}
 	}
 	return wait

@@ -10,6 +10,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -54,6 +55,9 @@ func (r *Reconciler) Reconcile(ctx context.Context, uid types.UID) (reconcile.Re
 	}
 	pod := &pods.Items[0]
 	c := r.claim(uid)
+	if c != nil {
+		c.visited = time.Now()
+	}
 	switch {
 	case !onPodNetwork(pod):
 		return reconcile.Result{}, nil
