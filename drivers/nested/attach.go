@@ -16,7 +16,8 @@ const maxClashes = 5
 
 // Attach implements [pool.Attacher], normally with one write and one read. If
 // the trunk has VLAN ids for only some of the ports, it returns those and
-// [pool.ErrNoVLANs]. Ports that no longer exist are left out, with [pool.ErrPortGone].
+// [pool.ErrNoVLANs]. Ports that someone has deleted or taken meanwhile are left
+// out, with [pool.ErrPortGone]: others can be made in their place.
 func (b *Backend) Attach(ctx context.Context, target pool.Target, ports []pool.Observation) ([]pool.Observation, error) {
 	if len(ports) == 0 {
 		return nil, nil
@@ -27,7 +28,11 @@ func (b *Backend) Attach(ctx context.Context, target pool.Target, ports []pool.O
 		for i := range ports {
 			a.loose = append(a.loose, ports[i].Port.ID)
 		}
-		return a.run(ctx)
+		err := a.run(ctx)
+		if neutronapi.Refused(err, "TrunkNotFound") {
+			clear(a.vlans) // they went with the trunk
+		}
+		return err
 	})
 	return a.result(ctx, ports), err
 }
@@ -38,56 +43,56 @@ type attachment struct {
 	vm      node
 	loose   []string       // the ports still to attach
 	vlans   map[string]int // of those attached
-	gone    error          // why a port was given up
+	lost    error          // why a port was given up
 }
 
 func (a *attachment) run(ctx context.Context) error {
 	book := a.backend.vlans
 	inDoubt := book.inDoubt(a.loose)
-	mustRead := inDoubt
+	if inDoubt {
+		if err := a.read(ctx); err != nil {
+			return err
+		}
+	}
 	for clashes := 0; len(a.loose) > 0; {
-		if mustRead = mustRead || book.free(a.vm.trunkID) < len(a.loose); mustRead {
-			if err := a.read(ctx); err != nil || len(a.loose) == 0 {
-				return cmp.Or(err, a.gone)
-			}
+		subports, err := a.claim(ctx)
+		if len(subports) == 0 {
+			return cmp.Or(err, a.lost)
 		}
-		subports := book.claim(a.vm.trunkID, a.loose)
-		if len(subports) == 0 && mustRead {
-			return a.backend.errFull(a.vm)
-		} else if len(subports) == 0 { // another call has just taken the last ids
-			mustRead = true
-			continue
-		}
-
-		before := len(a.loose)
-		err := a.add(ctx, subports)
+		err = a.add(ctx, subports)
 		if !inDoubt && !errors.Is(err, pool.ErrOutcomeUnknown) {
 			book.release(a.loose)
 		}
-		mustRead = false
 		switch {
-		case err == nil && len(a.loose) < before, a.dropMissing(err):
-		case err == nil:
-			return fmt.Errorf("attach subports: %w: trunk %s does not list the ports it accepted", pool.ErrOutcomeUnknown, a.vm.trunkID)
+		case err == nil, a.dropBlamed(err, "PortNotFound", "PortInUse", "ParentPortInUse"):
 		case neutronapi.Refused(err, "DuplicateSubPort", "TrunkPortInUse"):
-			// Someone took an id, or an earlier request of ours has landed. The trunk tells which.
-			if clashes++; clashes == maxClashes {
-				return giveUp(err)
+			// Someone took an id or a port, or an earlier request of ours has landed. The trunk tells which.
+			if err := a.read(ctx); err != nil {
+				return err
 			}
-			mustRead = true
+			if clashes++; !a.dropBlamed(err, "TrunkPortInUse") && clashes >= maxClashes && len(a.loose) > 0 {
+				return neutronapi.Reclassify(err, nil) // the Manager's back-off ends the contest
+			}
 		default:
 			return err
 		}
 	}
-	return a.gone
+	return a.lost
 }
 
-// giveUp leaves a contest for ids to the Manager's back-off. A port on another trunk stays a conflict.
-func giveUp(err error) error {
-	if neutronapi.Refused(err, "DuplicateSubPort") {
-		return neutronapi.Reclassify(err, nil)
+// claim picks ids for the loose ports, and reads the trunk before it calls that full.
+func (a *attachment) claim(ctx context.Context) ([]neutronapi.Subport, error) {
+	book := a.backend.vlans
+	if subports := book.claim(a.vm.trunkID, a.loose); len(subports) > 0 {
+		return subports, nil
 	}
-	return err
+	if err := a.read(ctx); err != nil || len(a.loose) == 0 {
+		return nil, err
+	}
+	if subports := book.claim(a.vm.trunkID, a.loose); len(subports) > 0 {
+		return subports, nil
+	}
+	return nil, a.backend.errFull(a.vm)
 }
 
 func (a *attachment) read(ctx context.Context) error {
@@ -100,11 +105,15 @@ func (a *attachment) read(ctx context.Context) error {
 
 func (a *attachment) add(ctx context.Context, subports []neutronapi.Subport) error {
 	trunk, err := a.backend.api.AddSubports(ctx, a.vm.trunkID, subports)
-	if err == nil {
-		a.backend.vlans.observe(trunk)
-		a.note(trunk)
+	if err != nil {
+		return err
 	}
-	return err
+	a.backend.vlans.observe(trunk)
+	a.note(trunk)
+	if slices.Contains(a.loose, subports[0].PortID) {
+		return fmt.Errorf("attach subports: %w: trunk %s does not list the ports it accepted", pool.ErrOutcomeUnknown, trunk.ID)
+	}
+	return nil
 }
 
 func (a *attachment) note(trunk neutronapi.Trunk) {
@@ -116,14 +125,14 @@ func (a *attachment) note(trunk neutronapi.Trunk) {
 	}
 }
 
-// dropMissing gives up the port whose absence failed a batch, if that is what err says.
-func (a *attachment) dropMissing(err error) bool {
-	i := slices.IndexFunc(a.loose, func(id string) bool { return neutronapi.SaysGone(err, id) })
+// dropBlamed gives up the loose port that failed a batch, if err is of these types and names one.
+func (a *attachment) dropBlamed(err error, types ...string) bool {
+	i := slices.IndexFunc(a.loose, func(id string) bool { return neutronapi.Blames(err, id, types...) })
 	if i < 0 {
 		return false
 	}
 	a.backend.vlans.release(a.loose[i : i+1])
-	a.loose, a.gone = slices.Delete(a.loose, i, i+1), neutronapi.Reclassify(err, pool.ErrPortGone)
+	a.loose, a.lost = slices.Delete(a.loose, i, i+1), neutronapi.Reclassify(err, pool.ErrPortGone)
 	return true
 }
 

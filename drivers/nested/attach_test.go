@@ -58,16 +58,18 @@ func TestAnIDThatSomeoneElseTookIsReplaced(t *testing.T) {
 	assert.NotContains(t, vlans(s.attach(ports)), 1)
 }
 
-func TestConcurrentAttachesDoNotClash(t *testing.T) {
+func TestConcurrentAttachesTakeTurnsAndDoNotClash(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSite(t, nested.WithVLANRange(1, 40))
-		s.Configure(neutronfake.WithLatency(neutronfake.LabLatency()))
+		ports, start := s.create(40), time.Now()
+		s.Configure(neutronfake.WithLatency(neutronfake.Latency{Ops: map[neutronfake.Op]neutronfake.Cost{neutronfake.OpAddSubports: {PerCall: time.Second}}}))
 		var all sync.WaitGroup
-		for batch := range slices.Chunk(s.create(40), 5) {
+		for batch := range slices.Chunk(ports, 5) {
 			all.Go(func() { s.attach(batch) })
 		}
 		all.Wait()
 		assert.Equal(t, 8, s.CallCount(neutronfake.OpAddSubports))
+		assert.Equal(t, 8*time.Second, time.Since(start))
 	})
 }
 
@@ -119,9 +121,10 @@ func TestAttachedPortsAreReturnedEvenIfTheirStatusCannotBeRead(t *testing.T) {
 	assert.False(t, s.attach(ports)[0].Port.Active)
 }
 
-func TestAVanishedPortDoesNotFailItsBatch(t *testing.T) {
+func TestAPortThatWasDeletedOrTakenDoesNotFailItsBatch(t *testing.T) {
 	s := newSite(t)
-	ports := s.create(3)
+	ports := s.create(4)
+	s.put("ports/"+ports[2].Port.ID, map[string]any{"port": map[string]string{"device_id": "someone"}})
 	require.NoError(t, s.DeletePort(ports[1].Port.ID))
 	attached, err := s.tryAttach(ports)
 	assert.ErrorIs(t, err, pool.ErrPortGone)

@@ -276,7 +276,7 @@ func TestAPortIsFoundAndDeletedOnAnotherTrunk(t *testing.T) {
 	assert.Equal(t, 77, moved.Port.VLAN)
 
 	_, err := s.tryAttach(ports)
-	assert.ErrorIs(t, err, pool.ErrConflict)
+	assert.ErrorIs(t, err, pool.ErrPortGone)
 	s.delete(ports)
 }
 

@@ -186,6 +186,15 @@ func TestResolveSaysWhatIsWrongWithASpec(t *testing.T) {
 	assert.Equal(t, []string{late.ID}, resolve(t, s.backend, pool.Spec{NetworkID: bare.ID}).Spec.SubnetIDs, "the cache hides no new subnet")
 }
 
+func TestASubnetAddedToAFullNetworkIsSeenAtOnce(t *testing.T) {
+	s := newSite(t, neutronfake.NetworkOpts{CIDRs: []string{"10.0.0.0/30"}})
+	s.ports(1)
+	_, err := s.backend.Create(t.Context(), order(resolve(t, s.backend, s.spec), 1))
+	require.ErrorIs(t, err, pool.ErrNoAddresses)
+	added := s.AddSubnet(neutronfake.SubnetOpts{NetworkID: s.network.ID, CIDR: "10.0.1.0/24"})
+	assert.Equal(t, []string{added.ID}, s.ports(1)[0].Spec.SubnetIDs)
+}
+
 func TestNetworkWithASLAACSubnetGetsNoBulkCall(t *testing.T) {
 	s := newSite(t, neutronfake.NetworkOpts{})
 	s.send(http.MethodPost, "subnets", "subnet", map[string]any{
@@ -206,6 +215,20 @@ func TestSecurityIsAsOrderedWhateverTheNetworksDefault(t *testing.T) {
 			s.spec.Security, s.spec.SecurityGroupIDs = filter.Security, filter.SecurityGroupIDs
 			stored, _ := s.Port(s.ports(1)[0].Port.ID)
 			assert.Equal(t, filter.Security != pool.SecurityOff, stored.PortSecurity)
+			assert.ElementsMatch(t, filter.SecurityGroupIDs, stored.SecurityGroupIDs)
+		}
+	}
+}
+
+func TestAFilterIsWrittenEvenIfSomeoneSwitchedPortSecurity(t *testing.T) {
+	for _, shared := range []bool{false, true} {
+		s := newSite(t, neutronfake.NetworkOpts{Shared: shared})
+		port := s.ports(1)[0]
+		for _, filter := range []pool.Filter{{SecurityGroupIDs: port.Spec.SecurityGroupIDs}, {Security: pool.DenyAll}} {
+			s.edit(port.Port.ID, map[string]any{"port_security_enabled": false, "security_groups": []string{}})
+			require.NoError(t, s.backend.Update(t.Context(), port.Handle, pool.Change{Filter: &filter}))
+			stored, _ := s.Port(port.Port.ID)
+			assert.True(t, stored.PortSecurity)
 			assert.ElementsMatch(t, filter.SecurityGroupIDs, stored.SecurityGroupIDs)
 		}
 	}

@@ -3,6 +3,7 @@ package neutron_test
 import (
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -95,6 +96,17 @@ func TestSurveyCostsTheSameForAnyNumberOfHosts(t *testing.T) {
 			{Reaches: pool.No},                       // unknown to Neutron
 		}, sites[:4])
 	}), 6)
+}
+
+func TestSurveyIsNotMisledByAGatewayPort(t *testing.T) {
+	s := newSite(t, neutronfake.NetworkOpts{CIDRs: []string{"10.0.0.0/30"}})
+	s.send(http.MethodPost, "ports", "port", map[string]any{"network_id": s.network.ID, "fixed_ips": []any{map[string]string{"ip_address": "10.0.0.1"}}})
+	for _, want := range []pool.Verdict{pool.Yes, pool.No} {
+		sites, err := s.backend.Survey(t.Context(), s.spec, []string{host})
+		require.NoError(t, err)
+		assert.Equal(t, want, sites[0].HasAddress)
+		_, _ = s.backend.Create(t.Context(), order(resolve(t, s.backend, s.spec), 1))
+	}
 }
 
 func TestSurveyDoesNotGuessWhatItCannotSee(t *testing.T) {

@@ -93,6 +93,15 @@ func (c *Cache[V]) Put(key string, value V) {
 	c.entries[key] = cached[V]{value, now}
 }
 
+// Age makes an answer too old to count as Recent.
+func (c *Cache[V]) Age(key string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if entry, ok := c.entries[key]; ok && time.Since(entry.stored) < Recent {
+		c.entries[key] = cached[V]{entry.value, time.Now().Add(-Recent)}
+	}
+}
+
 // Forget drops an answer that has proved wrong.
 func (c *Cache[V]) Forget(key string) {
 	c.mu.Lock()

@@ -39,6 +39,10 @@ type Client struct {
 	subnetHomes   Cache[subnetHome]
 	defaultGroups Cache[string]   // by project
 	uncounted     Cache[struct{}] // networks whose IP availability we may not read
+
+	// Writes that overlap on one trunk collide in Neutron's database, and with
+	// its retries take several times as long as they would in turn.
+	trunkWrites keyedLock
 }
 
 // New makes no request. A bad argument is [pool.ErrInvalid].

@@ -123,6 +123,9 @@ func (c *Client) createFailure(err error, spec pool.Spec, network *Network) erro
 		c.networks.Forget(spec.NetworkID)
 		c.defaultGroups.Forget(spec.ProjectID)
 	}
+	if errors.Is(err, pool.ErrNoAddresses) {
+		c.networks.Age(spec.NetworkID) // the cure is a new subnet, which the next Resolve must see
+	}
 	if Refused(err, "InvalidInput") && network.Routed() && !c.driver.Subports && spec.Host != "" && len(spec.SubnetIDs) > 0 {
 		// Resolve found the subnets on this network, so it is the host that cannot reach them.
 		return Reclassify(err, pool.ErrBinding)

@@ -54,10 +54,10 @@ func Reclassify(err, kind error) error {
 	return &changed
 }
 
-// SaysGone reports whether err says that this very port does not exist.
-func SaysGone(err error, portID string) bool {
+// Blames reports whether err is a NeutronError of one of the given types about this very port.
+func Blames(err error, portID string, types ...string) bool {
 	failure, ok := errors.AsType[*pool.CallError](err)
-	return ok && portID != "" && failure.Type == "PortNotFound" &&
+	return ok && portID != "" && slices.Contains(types, failure.Type) &&
 		strings.Contains(strings.ToLower(failure.Message), strings.ToLower(portID))
 }
 
@@ -133,7 +133,7 @@ func (r call) answered(answer gophercloud.ErrUnexpectedResponseCode) *pool.CallE
 }
 
 func (r call) kindOf(failure *pool.CallError) error {
-	if SaysGone(failure, r.port) {
+	if Blames(failure, r.port, "PortNotFound") {
 		return pool.ErrPortGone
 	}
 	if kind, known := kinds[failure.Type]; known {

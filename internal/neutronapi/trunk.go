@@ -7,6 +7,8 @@ import (
 	"net/netip"
 	"net/url"
 	"slices"
+
+	"github.com/portpool/portpool/pool"
 )
 
 // Trunk is a trunk as Neutron sends it.
@@ -64,8 +66,13 @@ func (c *Client) AddSubports(ctx context.Context, trunkID string, subports []Sub
 }
 
 func (c *Client) changeSubports(ctx context.Context, op, trunkID, action string, subports []Subport) (Trunk, error) {
+	unlock, err := c.trunkWrites.lock(ctx, trunkID)
+	if err != nil {
+		return Trunk{}, &pool.CallError{Op: op, Err: err}
+	}
+	defer unlock()
 	var trunk Trunk // the reply has no wrapper
-	err := c.do(ctx, call{
+	err = c.do(ctx, call{
 		op: op, method: http.MethodPut, path: []string{"trunks", trunkID, action},
 		body: map[string][]Subport{"sub_ports": subports},
 		read: into(&trunk, func() bool { return trunk.ID == trunkID && trunk.Subports != nil }),

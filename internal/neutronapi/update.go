@@ -34,9 +34,6 @@ func (c *Client) Update(ctx context.Context, handle pool.Handle, change pool.Cha
 	}
 	if filter := change.Filter; filter != nil {
 		attributes["security_groups"] = append([]string{}, CanonicalIDs(filter.SecurityGroupIDs)...)
-		if on := c.portSecurityFor(handle, filter.Security); on != nil {
-			attributes["port_security_enabled"] = *on
-		}
 	}
 
 	// Tags go first: a failure must not leave the name, which records the owner, written.
@@ -47,29 +44,44 @@ func (c *Client) Update(ctx context.Context, handle pool.Handle, change pool.Cha
 			return c.confirmGone(ctx, id, err)
 		}
 	}
-	if len(attributes) == 0 {
+	switch {
+	case change.Filter != nil:
+		return c.putFilter(ctx, handle, change.Filter.Security, attributes)
+	case len(attributes) == 0:
 		return nil
 	}
 	_, err := c.put(ctx, "update port", id, attributes)
 	return err
 }
 
-// confirmGone finds out whether a 404 means the port: the tag calls do not say.
-func (c *Client) confirmGone(ctx context.Context, id string, err error) error {
-	if Refused(err, "TagResourceNotFound", "HTTPNotFound") {
-		if _, readErr := c.Port(ctx, id); SaysGone(readErr, id) {
-			return readErr
+// putFilter adds port security to a write of groups. Where it may lack the right
+// to, it goes without, unless the answer shows that someone has switched it.
+func (c *Client) putFilter(ctx context.Context, handle pool.Handle, wanted pool.Security, attributes map[string]any) error {
+	on, landed := wanted != pool.SecurityOff, false
+	network, _ := c.networks.Peek(handle.Spec.NetworkID, AnyAge)
+	if portSecurity(wanted, handle.Spec.Security != pool.SecurityOff, network) == nil {
+		port, err := c.put(ctx, "update port", handle.Port.ID, attributes)
+		landed = err == nil
+		if switched := landed && on == (port.security() == pool.SecurityOff); !switched && !Refused(err, "PortSecurityAndIPRequiredForSecurityGroups") {
+			return err
 		}
+	}
+	attributes["port_security_enabled"] = on
+	_, err := c.put(ctx, "update port", handle.Port.ID, attributes)
+	if err != nil && landed && !isRefusal(err) {
+		return Reclassify(err, pool.ErrOutcomeUnknown)
 	}
 	return err
 }
 
-func (c *Client) portSecurityFor(handle pool.Handle, wanted pool.Security) *bool {
-	if handle.Spec.NetworkID == "" {
-		return new(wanted != pool.SecurityOff)
+// confirmGone finds out whether a 404 means the port: the tag calls do not say.
+func (c *Client) confirmGone(ctx context.Context, id string, err error) error {
+	if Refused(err, "TagResourceNotFound", "HTTPNotFound") {
+		if _, readErr := c.Port(ctx, id); Blames(readErr, id, "PortNotFound") {
+			return readErr
+		}
 	}
-	network, _ := c.networks.Peek(handle.Spec.NetworkID, AnyAge)
-	return portSecurity(wanted, handle.Spec.Security != pool.SecurityOff, network)
+	return err
 }
 
 // Binding is a write of a port's placement. Nil fields stay as they are.
