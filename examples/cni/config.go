@@ -34,6 +34,9 @@ type controllerConfig struct {
 	CA   string   `json:"ca"`
 	Cert string   `json:"cert"`
 	Key  string   `json:"key"`
+	// TimeoutSeconds bounds what a controller that hangs can cost. A wait that
+	// is merely long loses little by going on through the API.
+	TimeoutSeconds int `json:"timeoutSeconds"`
 }
 
 func parseConfig(data []byte) (*config, error) {
@@ -59,6 +62,7 @@ func (c *config) validate() error {
 	require(c.StateDir != "" && c.Bridge != "", "stateDir and bridge may be left out, but not be empty")
 	if rpc := c.Controller; rpc != nil {
 		require(len(rpc.URLs) > 0 && rpc.CA != "" && rpc.Cert != "", "controller needs urls, ca and cert")
+		require(rpc.TimeoutSeconds >= 0, "controller.timeoutSeconds is negative")
 		for _, text := range rpc.URLs {
 			u, err := url.Parse(text)
 			require(err == nil && u.Scheme == "https" && u.Host != "", "controller.urls has %q, which is not an https URL", text)
@@ -68,6 +72,10 @@ func (c *config) validate() error {
 }
 
 func (c *config) timeout() time.Duration { return time.Duration(c.TimeoutSeconds) * time.Second }
+
+func (c *controllerConfig) timeout() time.Duration {
+	return time.Duration(cmp.Or(c.TimeoutSeconds, 5)) * time.Second
+}
 
 func (c *controllerConfig) client() (*nodeapi.Client, error) {
 	// A kubelet keeps its certificate and key in one file.

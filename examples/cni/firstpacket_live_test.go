@@ -27,6 +27,8 @@ const (
 	probeEvery = 2 * time.Millisecond
 	// allowance is how much longer than OVN itself a warm pod may take at the default policy.
 	allowance = 300 * time.Millisecond
+
+	warm, warmPushed = "warm", "warm, --ovn-nb"
 )
 
 // BenchmarkFirstPacket times one pod at a time, from just before the write that
@@ -53,7 +55,7 @@ func BenchmarkFirstPacket(b *testing.B) {
 	m.listen(far.start(l.Pod(l.namespace, far.name)))
 	m.ovnAlone()
 	fill(m.admin, l.subnet)
-	everyWay("warm", podsPerRow)
+	everyWay(warm, podsPerRow)
 
 	// With one interface, "main" is the same as "all".
 	fill(m.admin, secondSubnet)
@@ -69,7 +71,7 @@ func BenchmarkFirstPacket(b *testing.B) {
 	restart("--ovn-nb", os.Getenv("LAB_OVN_NB"))
 	awaitIdle(l, m.admin, 2*podsPerRow)
 	for _, path := range []string{"RPC", "API"} {
-		m.pods(row{pool: "warm, --ovn-nb", path: path, wait: "all"}, 2*podsPerRow)
+		m.pods(row{pool: warmPushed, path: path, wait: "all"}, 2*podsPerRow)
 	}
 
 	require.NoError(b, m.admin.Free(b.Context(), pooladmin.Selector{Host: m.host.name}))
@@ -82,6 +84,10 @@ type row struct {
 	pool, path, wait string
 	// started is when the pod may run, and delivered when its first packet has arrived.
 	started, delivered []time.Duration
+}
+
+func (r *row) add(started, delivered time.Duration) {
+	r.started, r.delivered = append(r.started, started), append(r.delivered, delivered)
 }
 
 type measurement struct {
@@ -106,7 +112,7 @@ func (m *measurement) listen(peer *sandbox) {
 // ovnAlone plugs ports that exist and are bound, with no Kubernetes, plugin
 // process or Neutron in the way. Its first port only warms the tunnel.
 func (m *measurement) ovnAlone() {
-	r := row{pool: "OVN alone", path: "-", wait: "-"}
+	r, active := row{pool: "OVN alone", path: "-", wait: "-"}, row{pool: "OVN, until Neutron says ACTIVE", path: "-", wait: "-"}
 	wiring := node{ovs: openVSwitch{database: m.host.defaults["ovsdb"].(string), defaultBridge: "br-int"}}
 	pod := m.Pod(m.namespace, m.host.name)
 	record := m.AwaitRecord(pod)
@@ -120,15 +126,20 @@ func (m *measurement) ovnAlone() {
 			}()
 			begun := time.Now()
 			require.NoError(m.t, within(m.host.netns, func() error { return wiring.plug(m.t.Context(), netns.Path(), ports[0]) }))
-			if started, delivered := time.Since(begun), m.firstPacket(netns).Sub(begun); i > 0 {
-				r.started, r.delivered = append(r.started, started), append(r.delivered, delivered)
+			started, delivered := time.Since(begun), m.firstPacket(netns).Sub(begun)
+			for m.Port(ports[0].ID).Status != "ACTIVE" {
+				require.Less(m.t, time.Since(begun), time.Minute)
+				time.Sleep(25 * time.Millisecond)
 			}
-			m.AwaitStatus(ports[0].ID, "ACTIVE")
+			if i > 0 {
+				r.add(started, delivered)
+				active.add(time.Since(begun), time.Since(begun))
+			}
 		}()
 		m.AwaitStatus(ports[0].ID, "DOWN")
 	}
 	m.remove([]*corev1.Pod{pod}, 1)
-	m.rows = append(m.rows, r)
+	m.rows = append(m.rows, r, active)
 }
 
 // pods measures a row, and then waits until idle ports are back in the pool.
@@ -141,8 +152,7 @@ func (m *measurement) pods(r row, idle int, edits ...func(*corev1.Pod)) {
 		begun := time.Now()
 		pod := m.Pod(m.namespace, m.host.name, edits...)
 		require.NoError(m.t, s.add(pod, path, settings{"wait": r.wait}))
-		r.started = append(r.started, time.Since(begun))
-		r.delivered = append(r.delivered, m.firstPacket(s.netns).Sub(begun))
+		r.add(time.Since(begun), m.firstPacket(s.netns).Sub(begun))
 
 		// Neutron's work on this pod must not slow the next.
 		for _, iface := range m.AwaitRecord(pod).Spec.Interfaces {
@@ -219,8 +229,10 @@ func (m *measurement) report(b *testing.B) {
 	// A benchmark's own log would be cut short.
 	fmt.Printf("\nMilliseconds from scheduled; medians of %d pods.\n%s", podsPerRow, &text)
 
-	over := median(m.rows[1].delivered) - ovn
-	fmt.Printf("Warm, by RPC, at the default policy: %s over OVN alone; the target is %s at most.\n\n", over.Round(time.Millisecond), allowance)
+	for _, r := range m.rows {
+		if (r.pool == warm || r.pool == warmPushed) && r.wait == "all" {
+			fmt.Printf("Within %s of OVN alone (%s; %s): %t\n", allowance, r.pool, r.path, median(r.delivered)-ovn <= allowance)
+		}
+	}
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(over.Seconds(), "s-over-OVN")
 }

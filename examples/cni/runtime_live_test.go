@@ -93,7 +93,7 @@ func (l *lab) host(n int) *host {
 }
 
 func (h *host) controllerAs(identity string) controllerConfig {
-	return controllerConfig{URLs: []string{h.rpcURL}, CA: h.ca.File, Cert: identity}
+	return controllerConfig{URLs: []string{h.rpcURL}, CA: h.ca.File, Cert: identity, TimeoutSeconds: 50}
 }
 
 // forward makes a server on the machine's loopback reachable on that of the host's namespace.

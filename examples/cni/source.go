@@ -14,10 +14,6 @@ import (
 	"github.com/portpool/portpool/examples/controller/nodeapi"
 )
 
-// rpcPatience bounds what a controller that hangs can cost. A wait that is
-// merely long loses little by going on through the API.
-const rpcPatience = 5 * time.Second
-
 // source is a place where the node learns about a pod's ports. Both calls block.
 type source interface {
 	// Ports returns the pod's record as soon as there is one.
@@ -36,11 +32,14 @@ func (c *config) source() source {
 		log.Printf("using the Kubernetes API: %v", err)
 		return api
 	}
-	return fallback{rpc: rpc, api: api}
+	return fallback{rpc: rpc, api: api, patience: c.Controller.timeout()}
 }
 
 // fallback asks the controller, and the Kubernetes API if that gives no answer.
-type fallback struct{ rpc, api source }
+type fallback struct {
+	rpc, api source
+	patience time.Duration
+}
 
 func (f fallback) Ports(ctx context.Context, pod types.UID) (record *v1.PodPort, err error) {
 	err = f.try(ctx, func(ctx context.Context, s source) error {
@@ -55,7 +54,7 @@ func (f fallback) Plugged(ctx context.Context, pod types.UID, wait nodeapi.WaitP
 }
 
 func (f fallback) try(ctx context.Context, ask func(context.Context, source) error) error {
-	rpcCtx, cancel := context.WithTimeout(ctx, rpcPatience)
+	rpcCtx, cancel := context.WithTimeout(ctx, f.patience)
 	defer cancel()
 	rpcErr := ask(rpcCtx, f.rpc)
 	if rpcErr == nil || errors.Is(rpcErr, nodeapi.ErrRefused) {

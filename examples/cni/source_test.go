@@ -32,9 +32,9 @@ func (hanging) Ports(ctx context.Context, _ types.UID) (*v1.PodPort, error) {
 func TestTheAPIStandsInForAControllerThatFailsOrHangs(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		down := &world{failures: map[string]error{"ports": assert.AnError}}
-		for rpc, delay := range map[source]time.Duration{down: 0, hanging{}: rpcPatience} {
+		for rpc, delay := range map[source]time.Duration{down: 0, hanging{}: time.Second} {
 			started := time.Now()
-			record, err := fallback{rpc: rpc, api: &world{record: twoPorts()}}.Ports(t.Context(), "uid")
+			record, err := fallback{rpc: rpc, api: &world{record: twoPorts()}, patience: time.Second}.Ports(t.Context(), "uid")
 			require.NoError(t, err)
 			assert.Equal(t, twoPorts(), record)
 			assert.Equal(t, delay, time.Since(started))

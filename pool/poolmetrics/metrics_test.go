@@ -34,11 +34,11 @@ func scrape(t *testing.T, collector prometheus.Collector) map[string]float64 {
 	series := map[string]float64{}
 	for _, family := range families {
 		for _, m := range family.GetMetric() {
-			name := strings.TrimPrefix(family.GetName(), "portpool_")
+			name := []string{strings.TrimPrefix(family.GetName(), "portpool_")}
 			for _, label := range m.GetLabel() {
-				name += " " + label.GetValue()
+				name = append(name, label.GetValue())
 			}
-			series[name] = m.GetGauge().GetValue() + m.GetCounter().GetValue() + m.GetHistogram().GetSampleSum()
+			series[strings.Join(name, " ")] = m.GetGauge().GetValue() + m.GetCounter().GetValue() + m.GetHistogram().GetSampleSum()
 		}
 	}
 	return series

@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -28,11 +29,13 @@ const (
 // ErrRefused means that the pod is on another node, or that the certificate is not a node's.
 var ErrRefused = errors.New("refused by the controller")
 
-// Client asks the controller's replicas in turn. Its calls block until one has
-// answered, all have failed, or the context ends, and may be repeated.
+// Client asks the controller's replicas in turn, starting with the one that
+// answered last. Its calls block until one has answered, all have failed, or
+// the context ends, and may be repeated.
 type Client struct {
 	urls []string
 	http *http.Client
+	last atomic.Int64 // index into urls
 }
 
 // NewClient returns a Client for replicas with URLs such as https://10.0.0.5:9443.
@@ -70,9 +73,12 @@ func (c *Client) Plugged(ctx context.Context, pod types.UID, wait WaitPolicy) er
 func (c *Client) call(ctx context.Context, method, path string, pod types.UID, body []byte) ([]byte, error) {
 	path = strings.Replace(path, "{uid}", url.PathEscape(string(pod)), 1)
 	failures := []error{errors.New("no replica of the controller answered")}
-	for _, base := range c.urls {
-		reply, err := c.callReplica(ctx, method, strings.TrimSuffix(base, "/")+path, body)
+	first := int(c.last.Load())
+	for i := range c.urls {
+		replica := (first + i) % len(c.urls)
+		reply, err := c.callReplica(ctx, method, strings.TrimSuffix(c.urls[replica], "/")+path, body)
 		if err == nil || errors.Is(err, ErrRefused) {
+			c.last.Store(int64(replica))
 			return reply, err
 		}
 		failures = append(failures, err)

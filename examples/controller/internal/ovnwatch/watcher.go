@@ -86,4 +86,3 @@ func (w *Watcher) dial(ctx context.Context, member remote) (net.Conn, error) {
 	}
 	return dialer.DialContext(ctx, member.method, member.address)
 }
-
