@@ -223,12 +223,22 @@ func (w *world) scarcities() (errs []error) {
 	return errs
 }
 
+// goneErrors tell of a deleted port. If it goes between two listings, it is only seen to be off its trunk.
+var goneErrors = []error{pool.ErrPortGone, pool.ErrBinding}
+
 func (t *tenant) checkAcquireError(err error) {
 	if t.portID != "" {
 		t.checkLeaseError(err)
 		return
 	}
 	allowed := append(t.scarcities(), pool.ErrDrained)
+	for id, h := range t.ports {
+		// A turn that was kept, or a name that a successor found, is a lease it has not heard of yet.
+		if h.deleted && err != nil && strings.Contains(err.Error(), id) && strings.Contains(err.Error(), t.Owner) {
+			t.forsaken[t.Owner] = true
+			allowed = append(allowed, goneErrors...)
+		}
+	}
 	if t.Host == unknownHost || t.isBorrower() && t.NetworkID == t.cloud.routed.ID {
 		allowed = append(allowed, pool.ErrBinding)
 	}
@@ -246,7 +256,7 @@ func (t *tenant) checkLeaseError(err error, allowed ...error) {
 		t.forsaken[t.Owner] = true
 		return
 	case t.history(t.portID).deleted:
-		allowed = append(allowed, pool.ErrPortGone)
+		allowed = append(allowed, goneErrors...)
 	case errors.Is(err, pool.ErrUnknownOwner):
 		t.violate(lostLease, "%s holds %s: %v", t.Owner, t.portID, err)
 	}

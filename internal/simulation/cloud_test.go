@@ -93,7 +93,7 @@ func (c *cloud) addNetworks(s scenario, tr *trace) {
 	if !s.twoSubnets {
 		cidrs = cidrs[:1]
 	}
-	c.flat = c.AddNetwork(neutronfake.NetworkOpts{CIDRs: cidrs})
+	c.flat = c.AddNetwork(neutronfake.NetworkOpts{CIDRs: cidrs, Shared: s.shared})
 	tr.name(c.flat.ID, "flat")
 	if s.routed {
 		c.routed = c.AddNetwork(neutronfake.NetworkOpts{Segments: []neutronfake.SegmentOpts{

@@ -156,6 +156,8 @@ func (w *world) fillUp() {
 		for i := range size {
 			t := w.newTenant(w.dice.fork(), pool.Request{Owner: fmt.Sprint("late", burst+i+1), Spec: w.cloud.randomSpec(w.dice)})
 			steps = append(steps, func() {
+				t.sleep(time.Duration(i) * time.Millisecond)
+				t.since = time.Now()
 				if lease, err := t.ask(0); err == nil {
 					t.moveIn(lease)
 				} else {
@@ -166,10 +168,19 @@ func (w *world) fillUp() {
 		}
 		w.finish(steps...)
 		for t, err := range refusals {
-			w.count("refusals checked")
-			if room := w.roomFor(t.Spec, err); room > 0 {
-				w.violate(needlessRefusal, "%s was told %q, but %d more would fit", t.Owner, err, room)
-			}
+			w.checkRefusal(t, err)
+		}
+	}
+}
+
+func (w *world) checkRefusal(t *tenant, err error) {
+	w.count("refusals checked")
+	if room := w.roomFor(t.Spec, err); room > 0 {
+		w.violate(needlessRefusal, "%s was told %q, but %d more would fit", t.Owner, err, room)
+	}
+	for _, other := range w.tenants {
+		if other.since.After(t.since) && describe(other.Request) == describe(t.Request) {
+			w.violate(needlessRefusal, "%s was told %q, but %s, who asked for the same later, was served", t.Owner, err, other.Owner)
 		}
 	}
 }

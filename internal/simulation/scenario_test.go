@@ -15,7 +15,7 @@ const (
 	bothKinds  = "multi"
 
 	// stormLength is how long faults, kills and intrusions go on.
-	stormLength = 24 * time.Second
+	stormLength = 18 * time.Second
 	// settleTime is the CallTimeout. Every request takes effect within it, or
 	// never: longestDelay leaves room for the latency.
 	settleTime     = 4 * time.Second
@@ -36,8 +36,10 @@ type scenario struct {
 	pods       int
 	twoSubnets bool
 	routed     bool
-	pageLimit  int
-	tight      limits
+	// shared makes the flat network one on which drivers write no more than they must.
+	shared    bool
+	pageLimit int
+	tight     limits
 
 	faultRate float64
 	intruder  bool
@@ -53,10 +55,11 @@ func newScenario(seed uint64) scenario {
 	d := newDice(seed, 0)
 	s := scenario{
 		seed: seed, driver: pick(d, neutron.Name, nested.Name, bothKinds), held: d.chance(0.5),
-		pods: pick(d, 2, 3, 4, 5, 6, 9), twoSubnets: d.chance(0.2), pageLimit: pick(d, 0, 0, 0, 0, 5),
-		faultRate: pick(d, 0, 0.05, 0.1, 0.25), intruder: d.chance(0.4), kills: pick(d, 0, 0, 1, 3),
+		pods: pick(d, 2, 2, 3, 3, 4, 8), twoSubnets: d.chance(0.2), pageLimit: pick(d, 0, 0, 0, 0, 5),
+		faultRate: pick(d, 0, 0.05, 0.15, 0.3), intruder: d.chance(0.4), kills: pick(d, 0, 0, 1, 4),
 	}
 	s.member = s.driver == nested.Name && d.chance(0.5)
+	s.shared = !s.member && d.chance(0.2)
 	s.routed = s.driver != nested.Name && d.chance(0.5)
 	s.tight = pick(d, limits{}, limits{quota: true}, limits{addresses: true}, limits{vlans: true}, limits{true, true, true})
 	s.tight.vlans = s.tight.vlans && s.driver != neutron.Name
@@ -71,8 +74,9 @@ func newScenario(seed uint64) scenario {
 	if d.chance(0.1) {
 		s.config.Tags = []string{"cluster"}
 	}
-	// A successor's start, or else its cool-down, outlasts the late writes of the one before.
-	if s.config.CoolDown < settleTime || d.chance(0.3) {
+	// A successor's start outlasts the late writes of the one before. Its cool-down
+	// may do so instead, unless those writes can change the record itself.
+	if !s.held || s.config.CoolDown < settleTime || d.chance(0.3) {
 		s.restartGap = settleTime
 	}
 	return s
@@ -80,10 +84,10 @@ func newScenario(seed uint64) scenario {
 
 func (s scenario) String() string {
 	c := s.config
-	return fmt.Sprintf("driver=%s held=%t member=%t pods=%d twoSubnets=%t routed=%t pageLimit=%d tight=%+v\n"+
+	return fmt.Sprintf("driver=%s held=%t member=%t pods=%d twoSubnets=%t routed=%t shared=%t pageLimit=%d tight=%+v\n"+
 		"faultRate=%v intruder=%t kills=%d restartGap=%v\n"+
 		"Min=%d Max=%d Batch=%d CoolDown=%v IdleTTL=%v NamePorts=%t NoPool=%t IdleBudget=%d FollowDemand=%t MaxCalls=%d MaxCallsPerPool=%d Tags=%v",
-		s.driver, s.held, s.member, s.pods, s.twoSubnets, s.routed, s.pageLimit, s.tight,
+		s.driver, s.held, s.member, s.pods, s.twoSubnets, s.routed, s.shared, s.pageLimit, s.tight,
 		s.faultRate, s.intruder, s.kills, s.restartGap,
 		c.Min, c.Max, c.Batch, c.CoolDown, c.IdleTTL, c.NamePorts, c.NoPool, c.IdleBudget, c.FollowDemand, c.MaxCalls, c.MaxCallsPerPool, c.Tags)
 }

@@ -101,7 +101,7 @@ func (t *tenant) moveIn(lease pool.Lease) {
 	delete(t.forsaken, t.Owner)
 	t.portID, t.history(lease.Port.ID).holder = lease.Port.ID, t
 	t.auditLease(t)
-	if lease.Port.TrunkID == "" && t.Host != "" && t.dice.chance(0.7) && t.cloud.Plug(t.portID) == nil && t.dice.chance(0.2) {
+	if lease.Port.TrunkID != "" || t.Host != "" && t.cloud.Plug(t.portID) == nil && t.dice.chance(0.15) {
 		t.waitActive()
 	}
 }
@@ -111,6 +111,9 @@ func (t *tenant) waitActive() {
 		return m.WaitActive(ctx, t.Owner)
 	})
 	t.checkLeaseError(err)
+	if port, exists := t.cloud.Port(t.portID); err == nil && exists && port.Status != "ACTIVE" && !t.history(t.portID).tampered {
+		t.violate(wrongPort, "WaitActive returned, but %s of %s is %s", t.portID, t.Owner, port.Status)
+	}
 }
 
 // use does one thing that an owner may do with its port.
