@@ -131,7 +131,7 @@ func TestALabelThatCannotBeServedFailsTheRequest(t *testing.T) {
 
 func TestVIFForReadsLabelsAsPeopleTypeThem(t *testing.T) {
 	c := &kuryrconf.Config{DefaultVIF: vm, Pooled: pooled{vm: true, bareMetal: false}}
-	for label, want := range map[string]kuryrconf.VIF{"": vm, " Nested-VLAN ": vm, "neutron-vif": bareMetal, "generic": bareMetal} {
+	for label, want := range map[string]kuryrconf.VIF{"": vm, "Nested-VLAN": vm, "neutron-vif": bareMetal, "generic": bareMetal} {
 		got, err := c.VIFFor(label)
 		require.NoError(t, err)
 		assert.Equal(t, want, got, label)

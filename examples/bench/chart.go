@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"image/color"
+	"math"
 	"os"
 	"slices"
 
@@ -80,6 +81,8 @@ func panel(all *results, bursts []series) (*plot.Plot, error) {
 	}
 	p.X.Label.Text, p.Y.Label.Text = "Pods started at once", "Seconds until the last has its port"
 	p.X.Min, p.Y.Min = 0, 0
+	p.X.Tick.Marker, p.Y.Tick.Marker = plot.TickerFunc(roundTicks), plot.TickerFunc(roundTicks)
+	p.Legend.Padding = 2
 	p.Legend.Top, p.Legend.Left, p.Legend.TextStyle.Font.Size = true, true, 10
 	grid := plotter.NewGrid()
 	grid.Vertical.Color, grid.Horizontal.Color = nil, color.Gray{Y: 230}
@@ -104,6 +107,19 @@ func panel(all *results, bursts []series) (*plot.Plot, error) {
 		p.Legend.Add(curve.policy, line, marks)
 	}
 	return p, addLimit(p, all, bursts)
+}
+
+// roundTicks steps by 1, 2 or 5 times a power of ten, where the library's own may step by 9.
+func roundTicks(low, high float64) []plot.Tick {
+	const mostSteps = 7
+	power := math.Pow(10, math.Floor(math.Log10((high-low)/mostSteps)))
+	factors := []float64{1, 2, 5, 10}
+	step := power * factors[slices.IndexFunc(factors, func(f float64) bool { return f == 10 || f*power*mostSteps >= high-low })]
+	var ticks []plot.Tick
+	for i := math.Ceil(low / step); i*step <= high; i++ {
+		ticks = append(ticks, plot.Tick{Value: i * step, Label: number(i * step)})
+	}
+	return ticks
 }
 
 func addLimit(p *plot.Plot, all *results, bursts []series) error {
