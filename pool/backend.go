@@ -19,8 +19,10 @@ import (
 //
 // Neither side changes a slice it got from, or gave to, the other.
 //
-// Backend never gains a method. Further abilities are separate interfaces:
-// [Attacher], [Binder], [AddressCounter], [Surveyor] and [Router].
+// Further abilities are separate interfaces: [Attacher], [Binder],
+// [AddressCounter], [Surveyor] and [Router]. Neither they nor Backend ever gain
+// a method. A field that a later version adds to Order, Query, Change or Move
+// is set only for a Backend that opts in through a new interface.
 type Backend interface {
 	// Resolve fills in a Spec's defaults. The Manager remembers the answer for
 	// as long as the pool lives.
@@ -82,10 +84,12 @@ type Observation struct {
 	Name, Description string
 	Tags              []string
 	// Residue names the attributes, other than those above, that differ from a
-	// new port's and that [Change.Scrub] resets, such as "allowed_address_pairs".
+	// new port's and that [Change.Scrub] resets: device id and owner, admin state,
+	// address pairs, DHCP options, DNS name, QoS policy and binding profile.
 	Residue []string
-	// Spoiled says why the port cannot be reset for another owner, such as
-	// "has a floating IP". It is no fault in a port that is still leased.
+	// Spoiled says why the port cannot be reset for another owner: a floating IP,
+	// which the port itself does not show, a second address in a subnet, or a trunk
+	// that the driver did not put it on. It is no fault while the port is leased.
 	Spoiled string
 	// Attached says that a device uses the port: it has a device_id, or is a
 	// trunk's parent or subport, or belongs to the network itself.
@@ -101,7 +105,8 @@ type Query struct {
 	// MarkID selects the ports whose description is one of [Query.Marks].
 	MarkID string
 	// Ports selects by id, whatever the description. The Manager takes a port
-	// that is left out of the answer as deleted.
+	// that is left out of the answer as deleted. An empty id selects nothing,
+	// although in Neutron's filters it matches every port.
 	Ports []Handle
 	// Adopt selects the ports on its networks that have one of its device
 	// owners and all of its tags, and are of the kind this backend makes.
@@ -221,6 +226,12 @@ func (v Verdict) String() string {
 		return "unknown"
 	}
 }
+
+// MarshalText gives the same words as String.
+func (v Verdict) MarshalText() ([]byte, error) { return []byte(v.String()), nil }
+
+// UnmarshalText reads what MarshalText wrote. Anything else is [ErrInvalid].
+func (v *Verdict) UnmarshalText(text []byte) error { return parseWord(v, text, Unknown, Yes, No) }
 
 // Router is a Backend made of several, with one chosen for each host.
 type Router interface {

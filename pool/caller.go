@@ -81,6 +81,9 @@ func (c *caller) resolve(ctx context.Context, spec Spec) (target Target, err err
 		target, err = c.backend.Resolve(ctx, spec)
 		return err
 	})
+	if err == nil && !driverPattern.MatchString(target.Driver) {
+		err = fmt.Errorf(`%w backend: its Target.Driver %q must be lower-case letters, digits and ".-_"`, ErrInvalid, target.Driver)
+	}
 	target.Spec = target.Spec.canonical()
 	return target, err
 }

@@ -15,7 +15,7 @@ import (
 // IdleTTL zero means zero; the later ones say what it means.
 type Config struct {
 	// ID names this deployment and marks its ports: up to 128 letters, digits
-	// and ".-_". Only one Manager may run per ID at a time.
+	// and ".-_", the first a letter or digit. Only one Manager may run per ID at a time.
 	ID string
 	// Min refills a pool that has fewer idle ports. 0 creates for waiters only.
 	Min int
@@ -32,7 +32,8 @@ type Config struct {
 	// Held makes the integrator's store the record of who holds which port, so
 	// that a warm Acquire and Release need no request. It must read the store
 	// uncached, and is called during recovery only. Keep this order: Acquire,
-	// save, plug; later unplug, forget, Release.
+	// save durably, plug; later unplug, forget, Release. A port that it does not
+	// list is free, so a store that is missing must be an error, not an empty list.
 	//
 	// If it is nil, the ports' names are the record.
 	Held func(ctx context.Context) ([]Holding, error)

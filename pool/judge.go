@@ -2,6 +2,7 @@ package pool
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 )
@@ -49,7 +50,8 @@ func (c Config) judge(p *port, seen *Observation) ruling {
 	case seen.Defect != nil:
 		return ruling{verdict: unfit, why: seen.Defect.Error()}
 	case seen.Spec.Host != home.Host || seen.Spec.VNICType != home.VNICType:
-		return ruling{verdict: unfit, why: "its host or VNIC type was changed"}
+		return ruling{verdict: unfit, why: fmt.Sprintf("it has host %q and VNIC type %q, not %q and %q",
+			seen.Spec.Host, seen.Spec.VNICType, home.Host, home.VNICType)}
 	case !seen.Port.hasAddressesOf(p.Port) || !p.fresh && !p.home.accepts(seen.Spec.SubnetIDs):
 		return ruling{verdict: unfit, why: "its addresses were changed"}
 	}

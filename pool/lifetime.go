@@ -2,6 +2,7 @@ package pool
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -19,6 +20,8 @@ type lifetime struct {
 	// one before it too, so that they reach their pools in order.
 	early     map[*Waiter]struct{}
 	lastEarly placeInLine
+	// earlyReleases are the owners whose Release gave up waiting for recovery.
+	earlyReleases map[string]struct{}
 }
 
 // placeInLine gets nil when its holder has moved on, or the place ahead of it
@@ -26,7 +29,10 @@ type lifetime struct {
 type placeInLine chan placeInLine
 
 func newLifetime() lifetime {
-	return lifetime{ready: make(chan struct{}), done: make(chan struct{}), early: map[*Waiter]struct{}{}}
+	return lifetime{
+		ready: make(chan struct{}), done: make(chan struct{}),
+		early: map[*Waiter]struct{}{}, earlyReleases: map[string]struct{}{},
+	}
 }
 
 // closed asks the context itself, so that a deposed leader stops at once.
@@ -61,7 +67,7 @@ func (l *lifetime) phase() Phase {
 //
 // A failed recovery is retried, and shows in [Stats.RecoveryErr]. Start gives up
 // only on a wrong setup: ports marked with the other record mode ([ErrConflict]),
-// or an Adoption that the driver refuses ([ErrInvalid]). It can be called once.
+// or an Adoption that the driver refuses. A second call is [ErrInvalid].
 func (m *Manager) Start(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
@@ -92,7 +98,8 @@ func (m *Manager) Start(ctx context.Context) error {
 	return err
 }
 
-// Ready is closed once recovery has succeeded.
+// Ready is closed once recovery has succeeded. If Start returns before that, it
+// is never closed. Blocking calls wait for it themselves.
 func (m *Manager) Ready() <-chan struct{} { return m.life.ready }
 
 // spawn starts work that Start waits for. It needs the lock, and does nothing
@@ -123,7 +130,11 @@ func (m *Manager) awaitRecovery(ctx context.Context) error {
 	}
 	err := m.await(ctx, m.life.ready)
 	if err != nil {
-		m.locked(func() { err = withCause(err, m.life.recoveryErr) })
+		m.locked(func() {
+			if err = withCause(err, m.life.recoveryErr); m.life.ctx == nil {
+				err = withCause(err, errors.New("the Manager's Start has not been called"))
+			}
+		})
 	}
 	return err
 }

@@ -38,8 +38,9 @@ const (
 const markWord = `[a-z0-9][a-z0-9._-]{0,127}`
 
 var (
-	idPattern   = regexp.MustCompile(`(?i)^` + markWord + `$`)
-	markPattern = regexp.MustCompile(`^portpool/v1 id=((?i)` + markWord + `) driver=(` + markWord + `) record=(names|held|adopted)$`)
+	idPattern     = regexp.MustCompile(`(?i)^` + markWord + `$`)
+	driverPattern = regexp.MustCompile(`^` + markWord + `$`)
+	markPattern   = regexp.MustCompile(`^portpool/v1 id=((?i)` + markWord + `) driver=(` + markWord + `) record=(names|held|adopted)$`)
 )
 
 // String returns the description of a port with this mark.

@@ -18,7 +18,8 @@ type prewarm struct {
 
 // Prewarm blocks until the Spec's pool has n idle ports, or ctx ends. It ensures
 // rather than adds: ports that are idle or cooling count, so it may be repeated,
-// also after a restart. It takes no ports from other pools.
+// also after a restart. It takes no ports from other pools, and
+// [Config.IdleTTL] applies to its ports as to any.
 //
 // Errors are those of [Manager.Acquire]. An n above the pool's Max or 65,536 is
 // [ErrInvalid], one beyond the idle budget [ErrQuota], and a pool that keeps no

@@ -38,7 +38,7 @@ func newReconciler(cfg Config) reconciler {
 // Reconcile compares the Manager's view with Neutron's now, as it does every
 // [Config.ReconcileEvery], and starts the repairs that the Report lists. It
 // blocks for a few list calls, and is safe beside any other call. If a listing
-// fails, nothing is changed.
+// fails, it returns that error and changes nothing.
 func (m *Manager) Reconcile(ctx context.Context) (report Report, err error) {
 	err = m.untilClosed(ctx, func(ctx context.Context) (err error) {
 		report, err = m.sweep(ctx, false)
@@ -48,7 +48,8 @@ func (m *Manager) Reconcile(ctx context.Context) (report Report, err error) {
 }
 
 // DryRun reports what Reconcile would do, and changes nothing. Before recovery,
-// even before Start, it reports what recovery and [Config.Adopt] would do.
+// even before Start, it reports what recovery and [Config.Adopt] would do. It
+// blocks and fails as Reconcile does, but does not wait for recovery.
 func (m *Manager) DryRun(ctx context.Context) (Report, error) {
 	var closed bool
 	m.locked(func() { closed = m.life.closed() })
@@ -73,6 +74,10 @@ func (m *Manager) recoverAll(ctx context.Context) error {
 		}
 		m.locked(func() {
 			if m.life.recoveryErr = err; err == nil {
+				for owner := range m.life.earlyReleases {
+					m.releaseOwner(owner)
+				}
+				m.life.earlyReleases = nil
 				close(m.life.ready)
 			} else {
 				m.outbox.warn("recovery failed", "error", err)

@@ -205,7 +205,7 @@ func (m *Manager) dispose(p *port, seen *Observation) (defect error) {
 		defect = cmp.Or(seen.Defect, fmt.Errorf("port %s cannot be used: %s", p.ID, ruling.why))
 	}
 	if defect != nil {
-		m.outbox.info("deleting a port that cannot be used", "port", p.ID, "reason", ruling.why)
+		m.outbox.warn("deleting a port that cannot be used", "port", p.ID, "reason", ruling.why)
 		m.discard(p)
 	}
 	return defect

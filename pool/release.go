@@ -13,26 +13,43 @@ import (
 // port is unplugged and, with [Config.Held], forgotten by the store. It may be
 // repeated, and releasing an unknown owner succeeds.
 //
-// With Held it makes no request, except to unbind a lent port. Otherwise it
-// blocks until Neutron no longer names the owner. If ctx ends first, the release
-// still finishes in the background.
+// It waits for recovery. With Held it then makes no request, except to unbind a
+// lent port; otherwise it blocks until Neutron no longer names the owner. If ctx
+// ends first, the release still finishes in the background. Other errors are
+// [ErrInvalid], [ErrClosed], and Neutron's refusal to unbind or delete the port,
+// after which the lease has ended all the same.
 func (m *Manager) Release(ctx context.Context, owner string) error {
 	if err := validateOwner(owner); err != nil {
 		return err
 	}
+	waitErr := m.awaitRecovery(ctx)
 	var leaving *effort
-	err := m.running(ctx, func() error {
-		delete(m.refusals, owner)
-		if c := m.claims[owner]; c != nil {
-			m.release(c)
-			leaving = c.leaving
+	var err error
+	m.locked(func() {
+		switch {
+		case m.life.closed():
+			err = withCause(ErrClosed, m.life.recoveryErr)
+		case !m.life.isReady():
+			m.life.earlyReleases[owner], err = struct{}{}, waitErr
+		default:
+			leaving = m.releaseOwner(owner)
 		}
-		return nil
 	})
-	if err != nil || leaving == nil {
+	if leaving == nil {
 		return err
 	}
 	return m.awaitLeaving(ctx, leaving)
+}
+
+// releaseOwner returns the release under way, or nil if it has ended.
+func (m *Manager) releaseOwner(owner string) *effort {
+	delete(m.refusals, owner)
+	c := m.claims[owner]
+	if c == nil {
+		return nil
+	}
+	m.release(c)
+	return c.leaving
 }
 
 func (m *Manager) awaitLeaving(ctx context.Context, leaving *effort) error {
@@ -42,6 +59,7 @@ func (m *Manager) awaitLeaving(ctx context.Context, leaving *effort) error {
 // Prune releases the owners that live does not list, and returns them sorted.
 // It spares those that asked for a port after Prune was called, so live may be
 // slow; it must not answer from a stale cache. If live fails, nothing is released.
+// It blocks as [Manager.Release] does, and its error joins those of the releases.
 func (m *Manager) Prune(ctx context.Context, live func(context.Context) ([]string, error)) ([]string, error) {
 	if live == nil {
 		return nil, invalid("call", []error{errors.New("the list of live owners is nil")})

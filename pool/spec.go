@@ -53,6 +53,23 @@ func (s Security) String() string {
 	return fmt.Sprintf("Security(%d)", uint8(s))
 }
 
+// MarshalText gives the same words as String.
+func (s Security) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
+
+// UnmarshalText reads what MarshalText wrote. Anything else is [ErrInvalid].
+func (s *Security) UnmarshalText(text []byte) error {
+	return parseWord(s, text, SecurityGroups, DenyAll, SecurityOff)
+}
+
+func parseWord[T fmt.Stringer](into *T, text []byte, values ...T) error {
+	i := slices.IndexFunc(values, func(value T) bool { return value.String() == string(text) })
+	if i < 0 {
+		return fmt.Errorf("%w word %q: it must be one of %q", ErrInvalid, text, values)
+	}
+	*into = values[i]
+	return nil
+}
+
 // Request asks for one port for one owner.
 type Request struct {
 	// Owner names who holds the port, such as "default/web-1/<uid>/eth0". It may

@@ -2,7 +2,6 @@ package pool
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -45,6 +44,12 @@ func (s *sweep) gather(ctx context.Context) (err error) {
 		if s.holdings, err = cfg.Held(ctx); err != nil {
 			return fmt.Errorf("reading who holds which port: %w", err)
 		}
+		for _, h := range s.holdings {
+			// Some port is this owner's, and would be taken for free.
+			if err := checkID("PortID", h.PortID); err != nil {
+				return fmt.Errorf("%w answer of Held for %q: %w", ErrInvalid, h.Owner, err)
+			}
+		}
 	}
 	if s.recovering && cfg.Adopt != nil {
 		if err := s.gatherAdoptable(ctx); err != nil {
@@ -61,7 +66,7 @@ func (s *sweep) gather(ctx context.Context) (err error) {
 func (s *sweep) gatherAdoptable(ctx context.Context) error {
 	adopt := s.m.cfg.Adopt
 	found, err := s.list(ctx, Query{Adopt: adopt})
-	if errors.Is(err, ErrInvalid) {
+	if isAny(err, ErrInvalid, ErrUnsupported) {
 		return setupError{err}
 	} else if err != nil {
 		return err
@@ -91,7 +96,7 @@ func (s *sweep) gatherAdoptable(ctx context.Context) error {
 func (s *sweep) gatherUnlisted(ctx context.Context) error {
 	unlisted := map[string]Handle{}
 	for _, holding := range s.holdings {
-		if id := holding.portID(); s.listing.byID[id] == nil && checkID("PortID", id) == nil {
+		if id := holding.portID(); s.listing.byID[id] == nil {
 			unlisted[id] = Handle{Port: Port{ID: id}}
 		}
 	}

@@ -52,9 +52,7 @@ func (s *sweep) record(yield func()) []Holding {
 	listed := make(map[[2]string]bool, len(s.holdings))
 	for _, h := range s.holdings {
 		h.PortID = h.portID()
-		if h.PortID == "" {
-			s.found(ActionReport, Handle{}, h.Owner, "Held lists the owner without a port")
-		} else if pair := [2]string{h.Owner, h.PortID}; !listed[pair] {
+		if pair := [2]string{h.Owner, h.PortID}; !listed[pair] {
 			listed[pair] = true
 			holdings = append(holdings, h)
 		}

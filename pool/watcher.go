@@ -48,7 +48,7 @@ func pollEvery(newest time.Duration) time.Duration {
 // WaitActive blocks until the owners' ports are all ACTIVE, or ctx ends. A
 // bare-metal port turns ACTIVE only once it is plugged; a subport is ACTIVE when
 // it is handed out, and costs no request. All callers share one poll, at most
-// four a second.
+// four a second. A Lease is a copy: Lookup then gives one whose Port is Active.
 //
 // Errors: [ErrUnknownOwner], also if an owner is released meanwhile;
 // [ErrPortGone]; [ErrBinding] if a port has lost its binding; [ErrClosed].
