@@ -2,6 +2,7 @@ package pool_test
 
 import (
 	"context"
+	"encoding/json"
 	"testing"
 	"testing/synctest"
 
@@ -78,4 +79,20 @@ func TestPortsStoredInFormatOneAreRecoveredUnchanged(t *testing.T) {
 			assert.Zero(t, fake.CallCount(neutronfake.OpUpdatePort)+fake.CallCount(neutronfake.OpDeletePort), description)
 		})
 	}
+}
+
+func TestEnumerationsEncodeAsWords(t *testing.T) {
+	type both struct {
+		Security pool.Security
+		Verdict  pool.Verdict
+	}
+	const text = `{"Security":"deny-all","Verdict":"no"}`
+	encoded, err := json.Marshal(both{pool.DenyAll, pool.No})
+	require.NoError(t, err)
+	assert.JSONEq(t, text, string(encoded))
+
+	var decoded both
+	require.NoError(t, json.Unmarshal([]byte(text), &decoded))
+	assert.Equal(t, both{pool.DenyAll, pool.No}, decoded)
+	assert.ErrorIs(t, json.Unmarshal([]byte(`{"Security":"open"}`), &decoded), pool.ErrInvalid)
 }
