@@ -142,6 +142,28 @@ func TestPrewarmAboveMaxIsRefused(t *testing.T) {
 	})
 }
 
+// misnamed is a Backend whose driver name would not survive in a mark.
+type misnamed struct{ pool.Backend }
+
+func (b misnamed) Resolve(ctx context.Context, spec pool.Spec) (pool.Target, error) {
+	target, err := b.Backend.Resolve(ctx, spec)
+	target.Driver = "My Driver"
+	return target, err
+}
+
+func TestBackendWithABadDriverNameMakesNoPort(t *testing.T) {
+	onBareMetal(t, func(t *testing.T, r *rig) {
+		backend, err := neutron.NewBackend(r.client)
+		require.NoError(t, err)
+		r.Manager, err = pool.New(misnamed{backend}, r.cfg)
+		require.NoError(t, err)
+		r.run()
+
+		assert.ErrorIs(t, r.ask("a", r.spec).result(), pool.ErrInvalid)
+		assert.Empty(t, r.ports())
+	})
+}
+
 func TestUnusualOwnersStayTextAcrossARestart(t *testing.T) {
 	onBareMetal(t, func(_ *testing.T, r *rig) {
 		r.start()

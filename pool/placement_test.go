@@ -50,6 +50,18 @@ func assertSameLease(t *testing.T, want, got pool.Lease) {
 	assert.Equal(t, want, got)
 }
 
+func (r *rig) profile(portID string) fields {
+	var reply struct {
+		Port struct {
+			Profile fields `json:"binding:profile"`
+		}
+	}
+	client := r.fake.DirectClient()
+	_, err := client.Get(r.t.Context(), client.ServiceURL("ports", portID), &reply, nil) //nolint:bodyclose // gophercloud closes it.
+	require.NoError(r.t, err)
+	return reply.Port.Profile
+}
+
 // fillFirstSegment uses up its addresses with other people's ports.
 func (r *rig) fillFirstSegment() {
 	subnet, _ := r.fake.Subnet(r.network.Subnets[0].ID)
@@ -133,13 +145,12 @@ func TestBindRetriesPassingFaultsAndWritesTheProfile(t *testing.T) {
 		r.refuse(neutronfake.OpUpdatePort, 1)
 		r.loseReply(neutronfake.OpUpdatePort)
 
-		lease, err := r.Bind(r.ctx(), "a", pool.Placement{Host: "rack2", Profile: json.RawMessage(`{"slot":7}`)})
+		lease, err := r.Bind(r.ctx(), "a", pool.Placement{Host: "rack2", Profile: json.RawMessage(`{"slot":"x7"}`)})
 
 		require.NoError(t, err)
 		assert.Len(t, lease.Port.Addresses, 1)
 		r.assertDescribes(lease)
-		writes := r.writes()
-		assert.Contains(t, writes[len(writes)-1].Body, `"binding:profile":{"slot":7}`)
+		assert.Equal(t, fields{"slot": "x7"}, r.profile(lease.Port.ID))
 	})
 }
 
@@ -183,6 +194,26 @@ func TestReleasedPortReturnsUnplacedToThePoolItCameFrom(t *testing.T) {
 		assert.Equal(t, id, r.acquire("b").Port.ID)
 		assert.Len(t, r.bind("b", "rack2").Port.Addresses, 1)
 	})
+}
+
+func TestNextOwnerDoesNotInheritABindingProfile(t *testing.T) {
+	for name, host := range map[string]string{"unplaced pool": "", "host's pool": "rack2"} {
+		t.Run(name, func(t *testing.T) {
+			onRouted(t, func(t *testing.T, r *rig) {
+				r.spec.Host = host
+				r.start()
+				id := r.acquire("a").Port.ID
+				_, err := r.Bind(r.ctx(), "a", pool.Placement{Host: "rack2", Profile: json.RawMessage(`{"slot":"x7"}`)})
+				require.NoError(t, err)
+				require.Equal(t, fields{"slot": "x7"}, r.profile(id))
+
+				r.release("a")
+				r.coolDown()
+
+				assert.Empty(t, r.profile(r.acquire("b").Port.ID))
+			})
+		})
+	}
 }
 
 func TestPortMovedFromAHostsPoolJoinsItsNewHostsPool(t *testing.T) {

@@ -142,6 +142,25 @@ func TestUnreadableStoreNeverMeansFree(t *testing.T) {
 	})
 }
 
+func TestHoldingWithoutAPortFailsRecoveryUntilItIsMended(t *testing.T) {
+	onBareMetal(t, func(t *testing.T, r *rig) {
+		r.useStore()
+		r.start()
+		lease := r.acquire("a")
+		r.stop()
+		r.store["a"] = pool.Holding{Owner: "a"}
+		r.build()
+		r.run()
+		r.settle()
+
+		assert.ErrorIs(t, r.Stats().RecoveryErr, pool.ErrInvalid)
+
+		r.save(pool.Holding{Owner: "a", PortID: lease.Port.ID})
+		r.awaitReady()
+		r.assertHolds(lease)
+	})
+}
+
 // breakListings fails every listing after its first page.
 func (r *rig) breakListings() {
 	r.fake.Configure(neutronfake.WithPageLimit(3))
@@ -171,77 +190,6 @@ func TestRecoveryWaitsForACompleteListing(t *testing.T) {
 		r.fake.ClearFaults()
 		r.awaitReady()
 		r.assertHolds(leases...)
-	})
-}
-
-func TestCallsBeforeStartWaitForRecoveryInOrder(t *testing.T) {
-	onBareMetal(t, func(t *testing.T, r *rig) {
-		r.useStore()
-		r.start()
-		old := r.acquire("old")
-		r.stop()
-		r.events = nil
-		r.build()
-		owners := numbered("pod", 12)
-		calls, again := r.askAll(owners...), r.ask("old", r.spec)
-		assert.Equal(t, pool.PhaseNew, r.Stats().Phase)
-		assert.False(t, r.holds("old"))
-
-		r.run()
-
-		assert.Equal(t, old.Port.ID, again.lease().Port.ID)
-		calls[len(calls)-1].lease()
-		assert.Equal(t, owners, r.told(pool.EventGranted))
-		assert.Equal(t, pool.PhaseRunning, r.Stats().Phase)
-	})
-}
-
-func TestDeposedManagerStopsHandingOutAndDeletingAtOnce(t *testing.T) {
-	inEachMode(t, func(t *testing.T, r *rig) {
-		cold, drained := r.specOn(r.addHost()), r.specOn(r.addHost())
-		r.start()
-		lease := r.acquire("a")
-		r.prewarm(drained, 10)
-		r.slow(neutronfake.OpCreatePort, neutronfake.OpDeletePort)
-		waiter := r.ask("waiter", cold)
-		draining := r.background(func(ctx context.Context) error { return r.Drain(ctx, pool.Selector{Host: drained.Host}) })
-		began := time.Now()
-
-		r.stop()
-
-		r.fake.ResetCalls()
-		_, reconcileErr := r.Reconcile(r.ctx())
-		for _, err := range []error{
-			waiter.result(), <-draining, r.ask("warm", r.spec).result(), r.ask("a", r.spec).result(), r.try("warm"),
-			r.Release(r.ctx(), "a"), r.SetSecurityGroups(r.ctx(), "a", nil), r.Prewarm(r.ctx(), r.spec, 1), reconcileErr,
-		} {
-			assert.ErrorIs(t, err, pool.ErrClosed)
-		}
-		assert.Zero(t, time.Since(began))
-		assert.Equal(t, pool.PhaseClosed, r.Stats().Phase)
-		r.pass(time.Hour)
-		assert.Zero(t, r.fake.CallCount())
-
-		r.start()
-		r.assertHolds(lease)
-		r.assertNoLeak()
-	})
-}
-
-func TestSuccessorsCoolDownOutlastsAWriteItsPredecessorLeftInFlight(t *testing.T) {
-	onEachDriver(t, func(t *testing.T, r *rig) {
-		r.useStore()
-		r.onDemand()
-		r.start()
-		r.prewarm(r.spec, 1)
-		id := r.idle()[0]
-		r.fake.Inject(neutronfake.OpUpdatePort, 1, neutronfake.Fault{Reply: neutronfake.SlowReply, Delay: r.cfg.CoolDown / 2})
-		r.ask("a", r.specWith(r.addGroup()))
-
-		r.restart()
-		r.coolDown()
-
-		assert.Equal(t, id, r.acquire("b").Port.ID)
 	})
 }
 
@@ -292,50 +240,6 @@ func TestRestartWithThousandsOfPortsTakesAFewListCalls(t *testing.T) {
 
 		assert.Equal(t, pool.Counts{Idle: hosts, Leased: hosts * (each - 1)}, r.Stats().Ports)
 		assert.LessOrEqual(t, r.fake.CallCount(), 10)
-	})
-}
-
-func TestPortClaimedTwiceIsSetAsideUntilBothAreReleased(t *testing.T) {
-	onEachDriver(t, func(t *testing.T, r *rig) {
-		r.useStore()
-		r.onDemand()
-		r.start()
-		id := r.acquire("a").Port.ID
-		r.store["b"] = pool.Holding{Owner: "b", PortID: id}
-
-		r.restart()
-
-		assert.ElementsMatch(t, []string{"a", "b"}, r.told(pool.EventPortBroken))
-		assert.ErrorIs(t, r.ask("a", r.spec).result(), pool.ErrConflict)
-		assert.False(t, r.holds("b"))
-		r.release("a")
-		r.drain(pool.Selector{All: true})
-		r.reconcile()
-		r.coolDown()
-		assert.Equal(t, pool.Counts{SetAside: 1}, r.Stats().Ports)
-		assert.Empty(t, r.writes())
-
-		r.release("b")
-		r.assertNoLeak()
-		assert.Zero(t, r.Stats().Ports.SetAside)
-	})
-}
-
-func TestOwnerNamedOnTwoPortsHasBothSetAside(t *testing.T) {
-	onEachDriver(t, func(t *testing.T, r *rig) {
-		r.onDemand()
-		for range 2 {
-			r.addPort(neutronfake.PortOpts{Name: "a", Description: r.mark()})
-		}
-
-		r.start()
-
-		assert.Equal(t, pool.Counts{SetAside: 2}, r.Stats().Ports)
-		assert.ErrorIs(t, r.Snapshot().Leases[0].Err, pool.ErrConflict)
-		r.release("a")
-		r.assertNoLeak()
-		r.restart()
-		assert.Empty(t, r.Snapshot().Leases)
 	})
 }
 

@@ -199,3 +199,25 @@ func TestPruneReleasesNothingIfItsListFails(t *testing.T) {
 		r.assertHolds(lease)
 	})
 }
+
+func TestReleaseThatGivesUpDuringRecoveryIsCarriedOutAfterIt(t *testing.T) {
+	inEachMode(t, func(t *testing.T, r *rig) {
+		r.onDemand()
+		r.start()
+		leases := r.acquireAll("gone", "back")
+		r.stop()
+		r.build()
+		for _, lease := range leases {
+			require.ErrorIs(t, r.Release(r.within(time.Second), lease.Owner), context.DeadlineExceeded)
+		}
+		back := r.ask("back", r.spec)
+
+		r.run()
+
+		again := back.lease()
+		r.coolDown()
+		assert.False(t, r.holds("gone"))
+		assert.Contains(t, r.idle(), leases[0].Port.ID)
+		r.assertHolds(again)
+	})
+}

@@ -98,6 +98,12 @@ func (r *rig) useStore() {
 	}
 }
 
+func (r *rig) save(h pool.Holding) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.store[h.Owner] = h
+}
+
 // onDemand makes pools create for waiters only, so that every port has a known cause.
 func (r *rig) onDemand() { r.cfg.Min = 0 }
 
@@ -286,9 +292,7 @@ func (p *pending) lease() pool.Lease {
 	r.t.Helper()
 	require.NoError(r.t, p.result(), p.req.Owner)
 	r.assertAsAsked(p.req, p.got)
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.store[p.req.Owner] = pool.Holding{Owner: p.req.Owner, PortID: p.got.Port.ID, Borrowed: p.req.PortID != ""}
+	r.save(pool.Holding{Owner: p.req.Owner, PortID: p.got.Port.ID, Borrowed: p.req.PortID != ""})
 	return p.got
 }
 

@@ -130,6 +130,19 @@ func TestWaiterTakesOverTheRoomOfAnotherPoolsCoolingPort(t *testing.T) {
 	})
 }
 
+func TestLostCreateThatTookTheLastRoomRefusesNoWaiter(t *testing.T) {
+	underEachLimit(t, func(_ *testing.T, r *rig, _ error) {
+		r.onDemand()
+		r.start()
+		r.acquireAll(numbered("pod", 4)...)
+		r.loseReply(neutronfake.OpCreatePort)
+
+		r.acquire("last")
+
+		r.assertNoLeak()
+	})
+}
+
 func TestPoolsBelowTheirMinDoNotRobEachOther(t *testing.T) {
 	underEachLimit(t, func(t *testing.T, r *rig, full error) {
 		r.start()

@@ -106,6 +106,21 @@ func TestSiblingPortStaysAccountedForWhenItsUpdateFails(t *testing.T) {
 	}
 }
 
+func TestSiblingPortOfACancelledCallerGetsItsOwnGroupsBack(t *testing.T) {
+	inEachMode(t, func(t *testing.T, r *rig) {
+		r.onDemand()
+		r.start()
+		r.prewarm(r.spec, 1)
+		r.slow(neutronfake.OpUpdatePort)
+
+		r.ask("a", r.specWith(r.addGroup())).cancel()
+		r.coolDown()
+
+		r.acquire("b")
+		assert.Len(t, r.ports(), 1)
+	})
+}
+
 func TestSetSecurityGroupsReplacesTheGroups(t *testing.T) {
 	inEachMode(t, func(t *testing.T, r *rig) {
 		r.start()

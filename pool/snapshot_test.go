@@ -145,6 +145,21 @@ func TestSlowCallbackDoesNotStallThePool(t *testing.T) {
 	})
 }
 
+func TestEventsThatAStuckCallbackCannotTakeAreDroppedAndCounted(t *testing.T) {
+	onBareMetal(t, func(t *testing.T, r *rig) {
+		r.cfg.OnEvent = func(pool.Event) { <-t.Context().Done() }
+		r.start()
+		id := r.acquire("a").Port.ID
+
+		for range 1<<16 + 10 {
+			r.Notify(id, true)
+			r.Notify(id, false)
+		}
+
+		assert.InDelta(t, 10, r.Stats().DroppedEvents, 1)
+	})
+}
+
 func TestCallbackMayCallTheManager(t *testing.T) {
 	onBareMetal(t, func(t *testing.T, r *rig) {
 		record := r.cfg.OnEvent
