@@ -64,7 +64,8 @@ func (m *Manager) roomOnItsWay(p *keyedPool, in scope) (freeing, coming int) {
 		}
 		for _, state := range states {
 			for port := range other.ports[state].all() {
-				if in.hasPort(port) {
+				// One that is being attached shows no host yet.
+				if in.hasPort(port) || state == activating && !port.isSubport() && in.hasPool(other) {
 					coming++
 				}
 			}

@@ -42,7 +42,7 @@ func (s *sweep) record(yield func()) []Holding {
 	holdings := make([]Holding, 0, len(s.holdings))
 	if s.m.namesAreRecord() {
 		for _, seen := range s.listing.ports {
-			if seen.Name != IdleName && validateOwner(seen.Name) == nil {
+			if namesAnOwner(seen) {
 				holdings = append(holdings, Holding{Owner: seen.Name, PortID: seen.Port.ID})
 			}
 			yield()
@@ -59,6 +59,13 @@ func (s *sweep) record(yield func()) []Holding {
 		yield()
 	}
 	return holdings
+}
+
+// namesAnOwner reports whether a port's name records a lease. That of a subport
+// which was detached to be deleted does not.
+func namesAnOwner(seen *Observation) bool {
+	detached := seen.Spec.Host == "" && !seen.Port.isSubport() && isPermanent(seen.Defect)
+	return seen.Name != IdleName && !detached && validateOwner(seen.Name) == nil
 }
 
 func (s *sweep) restore(h Holding) {
@@ -140,7 +147,7 @@ func (s *sweep) takeIn(seen *Observation) {
 	case s.mayBeOnOrder(seen):
 	case s.adoptable[seen.Port.ID] && (unusable || seen.Port.Active && !seen.Port.isSubport()):
 		s.found(ActionReport, seen.Handle, "", "not adopted: "+whyUnusable(seen))
-	case m.namesAreRecord() && validateOwner(seen.Name) == nil && m.claims[seen.Name] == nil:
+	case m.namesAreRecord() && namesAnOwner(seen) && m.claims[seen.Name] == nil:
 		// The listing at recovery missed it, or its name was written late.
 		s.restore(Holding{Owner: seen.Name, PortID: seen.Port.ID})
 	case unusable:
