@@ -7,6 +7,10 @@ import (
 	"strings"
 )
 
+// staysComparable has the structs that importers may compare or use as map keys.
+// Any other may gain a slice.
+var staysComparable = []string{"pool.Counts", "pool.Holding", "pool.Key", "pool.Mark", "pool.Route", "pool.Selector", "pool.Size"}
+
 // promises lists what code that imports pkg can rely on.
 func promises(pkg *types.Package) []string {
 	l := lister{pkg: pkg}
@@ -43,7 +47,7 @@ func (l *lister) addType(name string, t types.Type) {
 	switch underlying := t.Underlying().(type) {
 	case *types.Struct:
 		l.add("type %s struct", name)
-		if types.Comparable(t) {
+		if types.Comparable(t) && slices.Contains(staysComparable, l.pkg.Name()+"."+name) {
 			l.add("type %s is comparable", name)
 		}
 		l.addFields(name, underlying)

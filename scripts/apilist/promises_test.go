@@ -15,7 +15,7 @@ import (
 func promisesOf(t *testing.T, source string) []string {
 	t.Helper()
 	files := token.NewFileSet()
-	file, err := parser.ParseFile(files, "p.go", "package p;"+source, 0)
+	file, err := parser.ParseFile(files, "p.go", "package pool;"+source, 0)
 	require.NoError(t, err)
 	pkg, err := new(types.Config).Check("p", files, []*ast.File{file}, nil)
 	require.NoError(t, err)
@@ -36,7 +36,8 @@ func TestOnlyBreakingChangesLoseALine(t *testing.T) {
 		"removed function":     {"func F(){}", "", true},
 		"new option":           {"func F(){}", "func F(...int){}", true},
 		"new interface method": {"type I interface{A()}", "type I interface{A(); B()}", true},
-		"no longer a map key":  {"type T struct{a int}", "type T struct{a []int}", true},
+		"no longer a map key":  {"type Key struct{a int}", "type Key struct{a []int}", true},
+		"new slice field":      {"type T struct{A int}", "type T struct{A int; B []int}", false},
 		"renumbered constant":  {"const (A = iota; B)", "const (A = iota; C; B)", true},
 		"renamed JSON key":     {"type T struct{A int `json:\"a\"`}", "type T struct{A int `json:\"b\"`}", true},
 		"field behind alias":   {"type T = t; type t struct{A int}", "type T = t; type t struct{A bool}", true},
