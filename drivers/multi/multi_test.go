@@ -79,7 +79,10 @@ func TestConformance(t *testing.T) {
 	s := newSite(t)
 	for name, spec := range map[string]pool.Spec{"bare metal": s.metal, "VM": s.inVM} {
 		t.Run(name, func(t *testing.T) {
-			pooltest.Run(t, pooltest.Fixture{NewBackend: func() (pool.Backend, error) { return multi.NewBackend(s.routes()) }, Spec: spec})
+			pooltest.Run(t, drivertest.OnFake(s.Server, pooltest.Fixture{
+				NewBackend: func() (pool.Backend, error) { return multi.NewBackend(s.routes()) },
+				Spec:       spec,
+			}))
 		})
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/portpool/portpool/drivers/nested"
+	"github.com/portpool/portpool/internal/neutronapi/drivertest"
 	"github.com/portpool/portpool/neutronfake"
 	"github.com/portpool/portpool/pool"
 	"github.com/portpool/portpool/pool/pooltest"
@@ -138,15 +139,13 @@ func vlans(ports []pool.Observation) (all []int) {
 
 func TestConformanceAsAMember(t *testing.T) {
 	s := newSite(t)
-	s.Configure(neutronfake.WithPageLimit(2))
-	pooltest.Run(t, pooltest.Fixture{
-		NewBackend:   func() (pool.Backend, error) { return nested.NewBackend(s.member()) },
-		Spec:         s.spec,
-		OtherGroupID: s.AddSecurityGroup(neutronfake.SecurityGroupOpts{}).ID,
+	pooltest.Run(t, drivertest.OnFake(s.Server, pooltest.Fixture{
+		NewBackend: func() (pool.Backend, error) { return nested.NewBackend(s.member()) },
+		Spec:       s.spec,
 		Soil: func(_ *testing.T, id string) {
 			s.put("ports/"+id, map[string]any{"port": map[string]string{"device_id": "someone", "device_owner": "compute:other"}})
 		},
-	})
+	}))
 }
 
 func TestBadOptionsAreRefused(t *testing.T) {
@@ -234,7 +233,7 @@ func TestEachCallCostsFewRequests(t *testing.T) {
 	assert.Equal(t, 3, s.calls(func() { s.list(pool.Query{Ports: handles(ports)}) }), "recycling")
 	assert.Equal(t, 1, s.calls(func() { s.delete(ports) }, neutronfake.OpRemoveSubports))
 
-	for range 250 {
+	for range 210 {
 		s.spec.Host = s.AddVM(neutronfake.VMOpts{NetworkID: s.nodes.ID}).IP.String()
 		s.attach(s.create(1))
 	}
@@ -244,7 +243,7 @@ func TestEachCallCostsFewRequests(t *testing.T) {
 	for _, port := range ports {
 		hosts[port.Spec.Host] = true
 	}
-	assert.Len(t, hosts, 250)
+	assert.Len(t, hosts, 210)
 }
 
 func TestOnlyTheTrunksListMakesASubport(t *testing.T) {

@@ -37,7 +37,7 @@ func TestLiveSubportsCarryTrafficSurviveARestartAndDrain(t *testing.T) {
 	vm, network := c.VM(c.Host(0)), c.Network("10.67.0.0/24")
 	spec := pool.Spec{Host: vm.IP, NetworkID: network.ID, SecurityGroupIDs: []string{c.OpenGroup()}}
 	cfg := drivertest.Config(c.Name)
-	cfg.Min = 0
+	cfg.Min, cfg.Batch = 0, 2
 	start := func() (*pool.Manager, func()) {
 		return drivertest.Start(t)(nested.New(c.Member(), cfg, nested.WithNodeSubnets(vm.SubnetID), nested.WithVLANRange(100, 199)))
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/portpool/portpool/drivers/neutron"
+	"github.com/portpool/portpool/internal/neutronapi/drivertest"
 	"github.com/portpool/portpool/neutronfake"
 	"github.com/portpool/portpool/pool"
 	"github.com/portpool/portpool/pool/pooltest"
@@ -92,14 +93,13 @@ func TestConformance(t *testing.T) {
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := newSite(t, network, neutronfake.WithPageLimit(2))
-			pooltest.Run(t, pooltest.Fixture{
-				NewBackend:   func() (pool.Backend, error) { return neutron.NewBackend(s.Client()) },
-				Spec:         s.spec,
-				OtherGroupID: s.AddSecurityGroup(neutronfake.SecurityGroupOpts{}).ID,
-				OtherHost:    "node-2",
-				Soil:         func(_ *testing.T, id string) { s.edit(id, map[string]any{"device_id": "someone"}) },
-			})
+			s := newSite(t, network)
+			pooltest.Run(t, drivertest.OnFake(s.Server, pooltest.Fixture{
+				NewBackend: func() (pool.Backend, error) { return neutron.NewBackend(s.Client()) },
+				Spec:       s.spec,
+				OtherHost:  "node-2",
+				Soil:       func(_ *testing.T, id string) { s.edit(id, map[string]any{"device_id": "someone"}) },
+			}))
 		})
 	}
 }
@@ -159,7 +159,10 @@ func TestResolveTakesTwoRoundsAndThenNone(t *testing.T) {
 			b, start := newBackend(t, s.Client()), time.Now()
 			assert.LessOrEqual(t, s.calls(func() {
 				for i := range 20 {
-					go resolve(t, b, pool.Spec{Host: fmt.Sprint("node-", i), NetworkID: spec.NetworkID, SubnetIDs: spec.SubnetIDs})
+					go func() {
+						_, err := b.Resolve(t.Context(), pool.Spec{Host: fmt.Sprint("node-", i), NetworkID: spec.NetworkID, SubnetIDs: spec.SubnetIDs})
+						assert.NoError(t, err)
+					}()
 				}
 				resolve(t, b, spec)
 				synctest.Wait()
@@ -262,14 +265,6 @@ func TestAPortThatFailedToBindIsReturnedWithADefect(t *testing.T) {
 	moved, err = s.backend.Bind(t.Context(), port.Handle, to("node-3"))
 	require.NoError(t, err)
 	assert.ErrorIs(t, moved.Defect, pool.ErrBinding)
-}
-
-func TestALostCreateReplyIsNotReplayed(t *testing.T) {
-	s := newSite(t, neutronfake.NetworkOpts{})
-	s.Inject(neutronfake.OpCreatePort, 1, neutronfake.Fault{Effect: neutronfake.Applied, Reply: neutronfake.DropConnection})
-	_, err := s.backend.Create(t.Context(), order(resolve(t, s.backend, s.spec), 3))
-	assert.ErrorIs(t, err, pool.ErrOutcomeUnknown)
-	assert.Len(t, s.list(pool.Query{MarkID: deployment}), 3)
 }
 
 func TestScrubResetsAllThatAUserCanLeave(t *testing.T) {

@@ -19,9 +19,12 @@ import (
 	"github.com/portpool/portpool/pool"
 )
 
+// answerer answers the n-th request, from 1.
+type answerer func(n int, r *http.Request) (*http.Response, error)
+
 // stub is a transport for the answers that no healthy Neutron gives.
 type stub struct {
-	answer func(n int, r *http.Request) (*http.Response, error)
+	answer answerer
 
 	mu       sync.Mutex
 	requests []*http.Request
@@ -39,7 +42,7 @@ func (s *stub) RoundTrip(r *http.Request) (*http.Response, error) {
 	return reply, err
 }
 
-func stubbed(t *testing.T, answer func(n int, r *http.Request) (*http.Response, error)) (*Client, *stub) {
+func stubbed(t *testing.T, answer answerer) (*Client, *stub) {
 	s := &stub{answer: answer}
 	c, err := New(&gophercloud.ServiceClient{
 		ProviderClient: &gophercloud.ProviderClient{TokenID: "old", HTTPClient: http.Client{Transport: s}},
@@ -57,7 +60,7 @@ func reply(status int, body string, header ...string) (*http.Response, error) {
 	return r, nil
 }
 
-func always(status int, body string, header ...string) func(int, *http.Request) (*http.Response, error) {
+func always(status int, body string, header ...string) answerer {
 	return func(int, *http.Request) (*http.Response, error) { return reply(status, body, header...) }
 }
 
@@ -141,7 +144,7 @@ func TestRetryAfterIsKept(t *testing.T) {
 }
 
 func TestTheCallersRetryFunctionsNeverReplayAWrite(t *testing.T) {
-	for _, answer := range []func(int, *http.Request) (*http.Response, error){
+	for _, answer := range []answerer{
 		always(500, ""), always(429, ""), always(200, `{"po`),
 		func(int, *http.Request) (*http.Response, error) { return nil, io.EOF },
 	} {

@@ -59,7 +59,7 @@ func TestAListingStartsOverWhenItsMarkerIsDeleted(t *testing.T) {
 }
 
 func TestABrokenListingIsAPassingErrorAndNeverAPart(t *testing.T) {
-	for name, later := range map[string]func(int, *http.Request) (*http.Response, error){
+	for name, later := range map[string]answerer{
 		"no key":         always(200, `{"networks": []}`),
 		"null":           always(200, `{"ports": null}`),
 		"cut":            always(200, `{"ports": [{"id": "p2"}`),

@@ -84,7 +84,7 @@ func assertServes(t *testing.T, target pool.Target, port pool.Observation) {
 	assert.ElementsMatch(t, subnets, port.Spec.SubnetIDs, "SubnetIDs must be those of the addresses")
 }
 
-func concurrentCreatesGiveDistinctPorts(t *testing.T, s *session) {
+func concurrentCreatesGiveDistinctPortsThatAreAllListed(t *testing.T, s *session) {
 	made := make([][]pool.Observation, 3)
 	var all errgroup.Group
 	for i := range made {
@@ -96,12 +96,33 @@ func concurrentCreatesGiveDistinctPorts(t *testing.T, s *session) {
 	require.NoError(t, all.Wait())
 
 	portIDs, vlans := map[string]bool{}, map[int]bool{}
-	for _, port := range slices.Concat(made...) {
+	ports := slices.Concat(made...)
+	for _, port := range ports {
 		portIDs[port.Port.ID], vlans[port.Port.VLAN] = true, true
 	}
 	assert.Len(t, portIDs, len(made), "distinct ports")
 	if s.target.NeedsAttach {
 		assert.Len(t, vlans, len(made), "distinct VLAN ids")
+	}
+
+	assert.ElementsMatch(t, ids(ports), ids(s.list(pool.Query{MarkID: s.id})), "every page, by mark")
+	assert.ElementsMatch(t, ids(ports), ids(s.list(pool.Query{Ports: handles(ports)})), "every page, by id")
+	active, err := s.backend.Active(s.ctx, handles(ports))
+	require.NoError(t, err)
+	assert.Len(t, active, len(ports), "every page of Active")
+}
+
+func aLostCreateIsUnknownAndNotReplayed(t *testing.T, s *session) {
+	if s.LoseCreateReply == nil {
+		t.Skip("needs Fixture.LoseCreateReply")
+	}
+	s.LoseCreateReply(t)
+	made, err := s.create(1)
+	landed := s.list(pool.Query{MarkID: s.id})
+	t.Cleanup(func() { s.remove(landed) })
+	assert.Len(t, landed, 1, "one port, found by its mark")
+	if len(made) == 0 { // a Backend may also find the port itself
+		assert.ErrorIs(t, err, pool.ErrOutcomeUnknown)
 	}
 }
 
@@ -139,7 +160,8 @@ func updateWritesOnlyWhatIsSet(t *testing.T, s *session) {
 	}
 	for _, filter := range filters {
 		port = s.update(port, pool.Change{Filter: &filter})
-		assert.Equal(t, filter, pool.Filter{Security: port.Spec.Security, SecurityGroupIDs: normal(port.Spec).SecurityGroupIDs})
+		assert.Equal(t, filter.Security, port.Spec.Security)
+		assert.ElementsMatch(t, filter.SecurityGroupIDs, port.Spec.SecurityGroupIDs)
 	}
 	assert.Equal(t, owner, port.Name)
 	assert.Equal(t, s.mark(pool.RecordNames), port.Description)
@@ -156,6 +178,18 @@ func scrubRemovesResidue(t *testing.T, s *session) {
 	port = s.read(port.Handle)
 	require.NotEmpty(t, port.Residue)
 	assertServes(t, s.target, s.update(port, pool.Change{Scrub: true}))
+}
+
+func whatCannotBeResetIsReported(t *testing.T, s *session) {
+	if s.Spoil == nil {
+		t.Skip("needs Fixture.Spoil")
+	}
+	port := s.ports(1)[0]
+	s.Spoil(t, port.Port.ID)
+	assert.NotEmpty(t, s.read(port.Handle).Spoiled, "by id, as on release")
+	listed := s.list(pool.Query{MarkID: s.id})
+	require.Len(t, listed, 1)
+	assert.NotEmpty(t, listed[0].Spoiled, "by mark, as on recovery")
 }
 
 func onlyAMissingPortIsGone(t *testing.T, s *session) {

@@ -21,7 +21,7 @@ type Fixture struct {
 	// NewBackend returns a Backend that remembers nothing, as after a restart.
 	NewBackend func() (pool.Backend, error)
 	// Spec has a Host and room for four ports. Nobody else may create ports on
-	// its network during the run.
+	// its network during the run. Paging is checked if the cloud's page limit is 2.
 	Spec pool.Spec
 
 	// OtherGroupID, optional, is a security group that the Spec does not have.
@@ -31,6 +31,12 @@ type Fixture struct {
 	// Soil, optional, leaves something on a port that [pool.Change.Scrub]
 	// resets, such as an allowed address pair.
 	Soil func(t *testing.T, portID string)
+	// Spoil, optional, gives a port something that no update resets, and that
+	// does not prevent deleting it, such as a floating IP.
+	Spoil func(t *testing.T, portID string)
+	// LoseCreateReply, optional, makes the next port create take effect and then
+	// drop its connection.
+	LoseCreateReply func(t *testing.T)
 }
 
 // Run runs each check as a subtest, in turn. It blocks until they are done, and
@@ -47,10 +53,12 @@ func Run(t *testing.T, f Fixture) {
 		{"ResolveFillsInDefaults", resolveFillsInDefaults},
 		{"ResolveRefusesAMissingNetwork", resolveRefusesAMissingNetwork},
 		{"NewPortsMatchTheOrderAndSurviveARestart", newPortsMatchTheOrderAndSurviveARestart},
-		{"ConcurrentCreatesGiveDistinctPorts", concurrentCreatesGiveDistinctPorts},
+		{"ConcurrentCreatesGiveDistinctPortsThatAreAllListed", concurrentCreatesGiveDistinctPortsThatAreAllListed},
+		{"ALostCreateIsUnknownAndNotReplayed", aLostCreateIsUnknownAndNotReplayed},
 		{"QueriesSelectNoMoreThanAsked", queriesSelectNoMoreThanAsked},
 		{"UpdateWritesOnlyWhatIsSet", updateWritesOnlyWhatIsSet},
 		{"ScrubRemovesResidue", scrubRemovesResidue},
+		{"WhatCannotBeResetIsReported", whatCannotBeResetIsReported},
 		{"OnlyAMissingPortIsGone", onlyAMissingPortIsGone},
 		{"DeleteMayBeRepeated", deleteMayBeRepeated},
 		{"CallsEndWithTheirContext", callsEndWithTheirContext},
@@ -102,14 +110,15 @@ func (s *session) create(count int) ([]pool.Observation, error) {
 	made, err := s.backend.Create(s.ctx, pool.Order{
 		Target: s.target, Count: count, Name: pool.IdleName, Description: s.mark(pool.RecordNames),
 	})
-	if len(made) > 0 {
-		s.t.Cleanup(func() { s.remove(made) })
-	}
+	s.t.Cleanup(func() { s.remove(made) })
 	return made, err
 }
 
 // remove runs after the test's context has ended.
 func (s *session) remove(ports []pool.Observation) {
+	if len(ports) == 0 {
+		return
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), checkTimeout)
 	defer cancel()
 	left, err := s.backend.List(ctx, pool.Query{Ports: handles(ports)})

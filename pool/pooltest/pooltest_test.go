@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/portpool/portpool/drivers/neutron"
+	"github.com/portpool/portpool/internal/neutronapi/drivertest"
 	"github.com/portpool/portpool/neutronfake"
 	"github.com/portpool/portpool/pool"
 	"github.com/portpool/portpool/pool/pooltest"
@@ -34,7 +35,22 @@ func (f flawed) List(ctx context.Context, query pool.Query) ([]pool.Observation,
 	if f.check == "QueriesSelectNoMoreThanAsked" {
 		query.MarkID = strings.ToLower(query.MarkID)
 	}
-	return f.Backend.List(ctx, query)
+	ports, err := f.Backend.List(ctx, query)
+	if f.check == "ConcurrentCreatesGiveDistinctPortsThatAreAllListed" {
+		ports = ports[:min(len(ports), 2)]
+	}
+	if f.check == "WhatCannotBeResetIsReported" && len(ports) > 0 {
+		ports[0].Spoiled = ""
+	}
+	return ports, err
+}
+
+func (f flawed) Create(ctx context.Context, order pool.Order) ([]pool.Observation, error) {
+	made, err := f.Backend.Create(ctx, order)
+	if f.check == "ALostCreateIsUnknownAndNotReplayed" && err != nil {
+		return f.Backend.Create(ctx, order)
+	}
+	return made, err
 }
 
 func (f flawed) Update(ctx context.Context, port pool.Handle, change pool.Change) error {
@@ -58,19 +74,22 @@ const flawVariable = "POOLTEST_FLAW"
 func TestAMinimalBackendPassesAndLeavesNoPort(t *testing.T) {
 	fake := neutronfake.Start(t)
 	network := fake.AddNetwork(neutronfake.NetworkOpts{CIDRs: []string{"10.0.0.0/29"}})
-	pooltest.Run(t, pooltest.Fixture{
+	pooltest.Run(t, drivertest.OnFake(fake, pooltest.Fixture{
 		NewBackend: func() (pool.Backend, error) {
 			backend, err := neutron.NewBackend(fake.Client())
 			return flawed{backend, os.Getenv(flawVariable)}, err
 		},
 		Spec: pool.Spec{Host: "node-1", NetworkID: network.ID},
-	})
+	}))
 	assert.Empty(t, fake.NetworkPorts(network.ID))
 }
 
 // A failing subtest fails its parent, so the flawed runs get a process of their own.
 func TestAFlawedBackendFails(t *testing.T) {
-	for _, check := range []string{"ResolveFillsInDefaults", "QueriesSelectNoMoreThanAsked", "OnlyAMissingPortIsGone", "DeleteMayBeRepeated"} {
+	for _, check := range []string{
+		"ResolveFillsInDefaults", "ConcurrentCreatesGiveDistinctPortsThatAreAllListed", "ALostCreateIsUnknownAndNotReplayed",
+		"QueriesSelectNoMoreThanAsked", "WhatCannotBeResetIsReported", "OnlyAMissingPortIsGone", "DeleteMayBeRepeated",
+	} {
 		run := exec.CommandContext(t.Context(), os.Args[0], "-test.run=TestAMinimalBackend/"+check)
 		run.Env = append(os.Environ(), flawVariable+"="+check)
 		output, err := run.CombinedOutput()

@@ -1,4 +1,4 @@
-// Package drivertest runs a Manager for the drivers' tests.
+// Package drivertest has what the drivers' tests share.
 package drivertest
 
 import (
