@@ -64,7 +64,7 @@ type CallCount struct {
 }
 
 // PoolStatus describes one pool.
-type PoolStatus struct {
+type PoolStatus struct { //nolint:revive // of one pool, beside LeaseStatus
 	Key   Key
 	Size  Size
 	Ports Counts
