@@ -2,6 +2,7 @@ package pool_test
 
 import (
 	"errors"
+	"net/http"
 	"slices"
 	"testing"
 	"time"
@@ -68,6 +69,33 @@ func TestQuotaJustBelowABatchIsUsedToItsLastPort(t *testing.T) {
 
 		assert.ErrorIs(t, r.ask("tenth", r.spec).result(), pool.ErrQuota)
 	})
+}
+
+// Until Neutron answers a create, it counts those ports twice: as reserved and as used.
+func TestQuotaRefusalBesideAnotherCreateIsNotFinal(t *testing.T) {
+	for name, host := range map[string]string{"same pool": "node-1", "another pool": "node-2"} {
+		t.Run(name, func(t *testing.T) {
+			onBareMetal(t, func(_ *testing.T, r *rig) {
+				r.addHost()
+				r.onDemand()
+				r.allowPorts(2)
+				r.start()
+				answered := time.Now().Add(5 * time.Second)
+				r.fake.Inject(neutronfake.OpCreatePort, 1, neutronfake.Fault{Reply: neutronfake.SlowReply, Delay: time.Until(answered)})
+				r.fake.SetFaultFunc(func(c neutronfake.Call) *neutronfake.Fault {
+					if c.Op == neutronfake.OpCreatePort && c.Start.Before(answered) {
+						return &neutronfake.Fault{Status: http.StatusConflict, Type: "OverQuota", Delay: 700 * time.Millisecond}
+					}
+					return nil
+				})
+
+				first, second := r.ask("a", r.spec), r.ask("b", r.specOn(host))
+
+				first.lease()
+				second.lease()
+			})
+		})
+	}
 }
 
 func TestBurstPastALimitServesTheFirstAndRefusesTheRestPromptly(t *testing.T) {
