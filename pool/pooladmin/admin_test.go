@@ -193,6 +193,8 @@ func TestBadRequestsNameTheCauseAndChangeNothing(t *testing.T) {
 		{"POST /v1/populate", `{"hosts": [""], "count": 1}`, "host is empty"},
 		{"POST /v1/populate", `{"hosts": ["` + strings.Repeat("a", 1<<20), "too large"},
 		{"POST /populatePool", `{"num_ports": 2}`, "hosts"},
+		{"GET /v1/status?hots=a", ``, "hots"},
+		{"POST /freePool", `{"trunks": []}`, "trunks is empty"},
 		{"POST /freePool", ``, "JSON object"},
 		{"POST /freePool", `{"trunks": [""]}`, "set a field"},
 		{"POST /freePool", `{"trunks": "a"}`, "trunks"},
@@ -205,6 +207,12 @@ func TestBadRequestsNameTheCauseAndChangeNothing(t *testing.T) {
 		assert.Contains(t, reply, test.cause)
 	}
 	assert.Equal(t, map[string]int{"a": 1}, f.portsByHost())
+}
+
+func TestAnUnknownRouteIsAnsweredInJSON(t *testing.T) {
+	code, reply := newStandby(t).send(http.MethodGet, "/v1/free", "")
+	assert.Equal(t, http.StatusNotFound, code)
+	assert.JSONEq(t, `{"error": "route GET /v1/free: not found", "kind": "not-found"}`, reply)
 }
 
 func TestServeReplacesOnlyADeadSocket(t *testing.T) {

@@ -28,9 +28,9 @@ func NewClient(socket string) *Client {
 
 // Status returns the pools, leases and waiters that match. Here the zero Selector matches all.
 func (c *Client) Status(ctx context.Context, s Selector) (Status, error) {
-	query := url.Values{
-		"host": {s.Host}, "project_id": {s.ProjectID}, "network_id": {s.NetworkID},
-		"subnet_id": {s.SubnetID}, "security_group_id": {s.SecurityGroupID},
+	query := url.Values{}
+	for key, value := range s.queryFields() {
+		query.Set(key, *value)
 	}
 	var status Status
 	err := c.do(ctx, http.MethodGet, "status?"+query.Encode(), nil, &status)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"slices"
 
 	"github.com/hashicorp/go-multierror"
@@ -45,6 +46,9 @@ func NewHandler(manager *pool.Manager, opts Options) http.Handler {
 		return struct{}{}, a.free(ctx, s)
 	}))
 	mux.Handle("POST /v1/reconcile", jsonRoute(a.reconcile))
+	mux.HandleFunc("/v1/", func(w http.ResponseWriter, r *http.Request) {
+		writeError(w, fmt.Errorf("route %s %s: %w", r.Method, r.URL.EscapedPath(), pool.ErrNotFound))
+	})
 
 	mux.Handle("POST /populatePool", textRoute(a.kuryrPopulate))
 	mux.Handle("POST /freePool", textRoute(a.kuryrFree))
@@ -54,11 +58,28 @@ func NewHandler(manager *pool.Manager, opts Options) http.Handler {
 }
 
 func (a admin) serveStatus(w http.ResponseWriter, r *http.Request) {
-	query := r.URL.Query()
-	writeJSON(w, http.StatusOK, newStatus(a.manager.Snapshot(), pool.Selector{
-		Host: query.Get("host"), ProjectID: query.Get("project_id"), NetworkID: query.Get("network_id"),
-		SubnetID: query.Get("subnet_id"), SecurityGroupID: query.Get("security_group_id"), All: true,
-	}))
+	selector, err := parseQuery(r.URL.RawQuery)
+	if err != nil {
+		writeError(w, err)
+		return
+	}
+	writeJSON(w, http.StatusOK, newStatus(a.manager.Snapshot(), pool.Selector(selector)))
+}
+
+func parseQuery(raw string) (Selector, error) {
+	selector := Selector{All: true}
+	query, err := url.ParseQuery(raw)
+	if err != nil {
+		return selector, fmt.Errorf("%w query: %w", pool.ErrInvalid, err)
+	}
+	fields := selector.queryFields()
+	for key, values := range query {
+		if fields[key] == nil || len(values) > 1 {
+			return selector, fmt.Errorf("%w query: %q is unknown or repeated", pool.ErrInvalid, key)
+		}
+		*fields[key] = values[0]
+	}
+	return selector, nil
 }
 
 // requireRunning refuses at once what the Manager would hold until it has
@@ -151,8 +172,7 @@ func jsonRoute[Request, Reply any](do func(context.Context, Request) (Reply, err
 	return func(w http.ResponseWriter, r *http.Request) {
 		reply, err := call(r, do)
 		if err != nil {
-			status, body := newReplyError(err)
-			writeJSON(w, status, body)
+			writeError(w, err)
 			return
 		}
 		writeJSON(w, http.StatusOK, reply)
@@ -172,6 +192,11 @@ func call[Request, Reply any](r *http.Request, do func(context.Context, Request)
 		return reply, fmt.Errorf("%w: the body goes on after its JSON object", pool.ErrInvalid)
 	}
 	return do(r.Context(), req)
+}
+
+func writeError(w http.ResponseWriter, err error) {
+	status, body := newReplyError(err)
+	writeJSON(w, status, body)
 }
 
 func writeJSON(w http.ResponseWriter, status int, body any) {

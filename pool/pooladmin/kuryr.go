@@ -45,8 +45,11 @@ type kuryrFreeRequest struct {
 }
 
 func (a admin) kuryrFree(ctx context.Context, req kuryrFreeRequest) (string, error) {
-	if len(req.Trunks) == 0 {
+	switch {
+	case req.Trunks == nil:
 		return "All pools were freed.\n", a.free(ctx, Selector{All: true})
+	case len(req.Trunks) == 0: // more likely a script's empty result than a wish to free everything
+		return "", fmt.Errorf("%w: trunks is empty; to free all pools, make it null", pool.ErrInvalid)
 	}
 	err := eachHost(req.Trunks, func(host string) error { return a.free(ctx, Selector{Host: host}) })
 	return fmt.Sprintf("The pools at %s were freed.\n", strings.Join(req.Trunks, ", ")), err

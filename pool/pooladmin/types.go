@@ -45,6 +45,13 @@ type Selector struct {
 	All             bool   `json:"all,omitempty"`
 }
 
+func (s *Selector) queryFields() map[string]*string {
+	return map[string]*string{
+		"host": &s.Host, "project_id": &s.ProjectID, "network_id": &s.NetworkID,
+		"subnet_id": &s.SubnetID, "security_group_id": &s.SecurityGroupID,
+	}
+}
+
 // Counts is [pool.Counts] as JSON.
 type Counts struct {
 	Creating   int `json:"creating"`
