@@ -21,7 +21,7 @@ type binding struct {
 	host, vnic, vifType string
 	profile             object
 	onHost              bool // bound to host, rather than through a trunk
-	justBound           bool // set only on the copy that a reply shows
+	justWritten         bool // set only on the copy that a reply shows
 
 	plugged bool
 	active  bool
@@ -47,7 +47,7 @@ func (b *binding) vifDetails() rawJSON {
 	switch {
 	case !b.onHost:
 		return "{}"
-	case b.justBound:
+	case b.justWritten:
 		return `{"port_filter":true,"connectivity":"l2"}`
 	default:
 		return `{"port_filter":true,"connectivity":"l2","bound_drivers":{"0":"ovn"}}`

@@ -65,6 +65,17 @@ func nullable(c check) check {
 	}
 }
 
+// asInvalidInput gives a check's refusals the type InvalidInput.
+func asInvalidInput(c check) check {
+	return func(value any) (any, error) {
+		checked, err := c(value)
+		if _, typed := errors.AsType[*neutronError](err); err != nil && !typed {
+			return nil, invalidInput("%v", err)
+		}
+		return checked, err
+	}
+}
+
 func identifier(value any) (any, error) {
 	if s, ok := value.(string); ok && uuid.Validate(s) == nil {
 		return s, nil

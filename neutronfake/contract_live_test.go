@@ -243,8 +243,9 @@ func TestLiveAttachedFloatingIP(t *testing.T) {
 	fake := &player{admin: f.client, values: map[string]any{"port": fakePort}}
 	for _, line := range []string{
 		`ips = GET floatingips?port_id=$port&port_id=$missing&fields=id&fields=port_id&fields=port_details`,
-		`PUT floatingips/${ips.0}?fields=port_id&fields=fixed_ip_address {"floatingip":{"port_id":null}}`,
-		`PUT floatingips/${ips.0}?fields=port_id {"floatingip":{"port_id":"$port"}}`,
+		`PUT floatingips/${ips.0} {"floatingip":{"port_id":null}}`,
+		`GET floatingips?port_id=$port`,
+		`PUT floatingips/${ips.0} {"floatingip":{"port_id":"$port"}}`,
 		`DELETE ports/$port`,
 		`GET floatingips/${ips.0}?fields=port_id&fields=fixed_ip_address&fields=port_details`,
 	} {
@@ -252,6 +253,8 @@ func TestLiveAttachedFloatingIP(t *testing.T) {
 		want, got := lab.play(t, s), fake.play(t, s)
 		assert.Less(t, want.status, http.StatusBadRequest, line)
 		assert.Equal(t, want.status, got.status, line)
-		assert.Empty(t, differences("", lab.normalize(s, want), fake.normalize(s, got)), line)
+		if s.method == http.MethodGet { // a write's reply would show the router
+			assert.Empty(t, differences("", lab.normalize(s, want), fake.normalize(s, got)), line)
+		}
 	}
 }

@@ -15,6 +15,9 @@
 // set-up, and panic with Neutron's message when it would refuse their input.
 // Those that can race with the code under test return an error instead.
 //
+// Seeding takes addresses as text, as a test writes them, and results hold
+// [net/netip] values.
+//
 // Ids, addresses and jitter come from a seed, so the same requests in the same
 // order get the same answers. The fake starts no goroutine or timer unless
 // latency or a fault needs one, and works inside a [testing/synctest] bubble

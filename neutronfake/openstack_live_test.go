@@ -3,6 +3,7 @@
 package neutronfake_test
 
 import (
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -65,7 +66,7 @@ func TestLiveOpenStackClient(t *testing.T) {
 	}
 	var deleted []neutronfake.Op
 	for _, call := range fake.Calls() {
-		if call.Method == "DELETE" && call.Status == 204 {
+		if call.Method == http.MethodDelete && call.Status == http.StatusNoContent {
 			deleted = append(deleted, call.Op)
 		}
 	}

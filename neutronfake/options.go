@@ -59,7 +59,8 @@ func WithStrandedAddresses(strand bool) Option {
 func WithStockQuotas() Option { return func(s *settings) { s.stockQuotas = true } }
 
 // WithAutoPlug plugs every port as soon as it is bound. By default a bound port
-// stays DOWN until [Server.Plug].
+// stays DOWN until [Server.Plug]. Nothing unplugs it but [Server.Unplug], so a
+// pool that waits for a returned port to turn DOWN deletes it instead of reusing it.
 func WithAutoPlug() Option { return func(s *settings) { s.autoPlug = true } }
 
 // WithActivationDelay sets how long a plugged port, or a new subport of a

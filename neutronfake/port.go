@@ -70,7 +70,7 @@ var portSchema = &schema[*port]{
 		{attrGroups, writable | filterable, nullable(setOf(parseAs[string](identifier))), func(p *port) any { return p.groups }},
 		{attrPortSecurity, writable, boolean, func(p *port) any { return p.portSecurity }},
 		{attrPairs, writable, nullable(addressPairs), func(p *port) any { return orEmpty(p.pairs) }},
-		{attrDHCP, writable, nullable(listOf(parseDHCPOption)), func(p *port) any { return orEmpty(p.dhcpOptions) }},
+		{attrDHCP, writable, nullable(asInvalidInput(listOf(parseDHCPOption))), func(p *port) any { return orEmpty(p.dhcpOptions) }},
 		{attrVNIC, writable, vnicType, func(p *port) any { return p.vnic }},
 		{attrHost, writable | filterable | indexed | adminOnly, nullable(text), func(p *port) any { return p.host }},
 		{attrProfile, writable | adminOnly, nullable(dictionary), func(p *port) any { return p.shownProfile() }},

@@ -138,6 +138,9 @@ func (st *state) changeAddresses(p, next *port, f fields) (err error) {
 }
 
 func (st *state) replaceAddresses(p, next *port, wishes []addressWish) (err error) {
+	if slices.Contains(wishes, addressWish{}) {
+		return errInternal
+	}
 	var kept addressList
 	dropped, added := slices.Clone(p.addresses), []addressWish{}
 	keep := func(match func(address) bool) bool {

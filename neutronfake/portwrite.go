@@ -46,7 +46,7 @@ func (st *state) createPorts(r *request, items []fields) ([]*port, error) {
 		if err := st.secure(r.caller, p, items[i], true); err != nil {
 			return fail(err, false)
 		}
-		p.pairs, p.dhcpOptions = nil, nil
+		p.pairs, p.dhcpOptions, p.allocation = nil, nil, immediate
 	}
 	return each(drafts, st.storePort), nil
 }
@@ -85,7 +85,7 @@ func (st *state) storePort(p *port) *port {
 	st.bind(p)
 	shown := *p
 	if p.host != "" {
-		shown.justBound = true
+		shown.justWritten = true
 		p.revision++
 	}
 	st.refreshStatus(p)
@@ -188,6 +188,9 @@ func (st *state) updatePort(c caller, p *port, f fields) (*port, error) {
 	if err := authorizePort(c, p.network, f, "update_port"); err != nil {
 		return nil, err
 	}
+	if !c.admin && f.has("mac_address") {
+		return nil, forbidden("update_port:mac_address")
+	}
 	next := *p
 	next.set(f)
 	if err := st.changeMAC(&next, f); err != nil {
@@ -212,7 +215,7 @@ func (st *state) updatePort(c caller, p *port, f fields) (*port, error) {
 	added, unseen := revisionsAdded(&old, p, f, rebound)
 	p.revision, p.updated = p.revision+added, st.now.Unix()
 	shown := *p
-	shown.revision, shown.justBound = p.revision-unseen, rebound
+	shown.revision, shown.justWritten = p.revision-unseen, true
 	st.refreshStatus(p)
 	return &shown, nil
 }

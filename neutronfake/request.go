@@ -52,8 +52,11 @@ var noContent = reply{status: http.StatusNoContent}
 
 func parseRequest(hr *http.Request) (*request, Call) {
 	r := &request{
-		base: baseURL(hr), path: hr.URL.Path, query: hr.URL.Query(), ifMatch: anyRevision,
+		base: baseURL(hr), path: hr.URL.Path, ifMatch: anyRevision,
 		authToken: hr.Header.Get("X-Auth-Token"), subjectToken: hr.Header.Get("X-Subject-Token"),
+	}
+	if hr.Method == http.MethodGet { // writes ignore even "fields"
+		r.query = hr.URL.Query()
 	}
 	r.route, r.id, r.tag = findRoute(hr.Method, hr.URL.Path)
 	call := Call{

@@ -243,7 +243,7 @@ func (st *state) deleteSubnet(s *subnet) error {
 	}
 	for _, p := range s.holders {
 		if p != nil {
-			p.addresses = slices.DeleteFunc(p.addresses, func(a address) bool { return a.subnet == s })
+			p.addresses = slices.DeleteFunc(slices.Clone(p.addresses), func(a address) bool { return a.subnet == s })
 		}
 	}
 	s.network.subnets = without(s.network.subnets, s)

@@ -17,7 +17,16 @@ func addTagRoutes(t routeTable, path, collection string, target func(*state, *re
 		}
 	}
 	t.add("GET"+path, OpGetTags, on(getTags))
-	t.add("PUT"+path, OpUpdateTags, on(replaceTags))
+	t.add("PUT"+path, OpUpdateTags, func(st *state, r *request) (reply, error) {
+		body, _ := r.body.(object)
+		tags, err := parseAs[[]string](asInvalidInput(setOf(parseAs[string](text))))(body["tags"])
+		if err != nil {
+			return reply{}, err
+		}
+		return on(func(st *state, r *request, tagged *record) (reply, error) {
+			return jsonReply(http.StatusOK, object{"tags": tags}), st.setTags(r, tagged, tags)
+		})(st, r)
+	})
 	t.add("DELETE"+path, OpUpdateTags, on(deleteTags))
 	t.add("GET"+path+"/{tag}", OpGetTags, on(getTag))
 	t.add("PUT"+path+"/{tag}", OpUpdateTags, on(addTag))
@@ -26,15 +35,6 @@ func addTagRoutes(t routeTable, path, collection string, target func(*state, *re
 
 func getTags(_ *state, _ *request, tagged *record) (reply, error) {
 	return jsonReply(http.StatusOK, object{"tags": append([]string{}, tagged.tags...)}), nil
-}
-
-func replaceTags(st *state, r *request, tagged *record) (reply, error) {
-	body, _ := r.body.(object)
-	tags, err := parseAs[[]string](setOf(parseAs[string](text)))(body["tags"])
-	if err != nil {
-		return reply{}, invalidInput("%v", err)
-	}
-	return jsonReply(http.StatusOK, object{"tags": tags}), st.setTags(r, tagged, tags)
 }
 
 func deleteTags(st *state, r *request, tagged *record) (reply, error) {

@@ -170,9 +170,9 @@ func changeSubports(change func(*state, caller, *trunk, []subportEntry) error) h
 			return reply{}, err
 		}
 		body, _ := r.body.(object)
-		entries, err := parseAs[[]subportEntry](subportEntries)(body["sub_ports"])
+		entries, err := parseAs[[]subportEntry](asInvalidInput(subportEntries))(body["sub_ports"])
 		if err != nil {
-			return reply{}, invalidInput("%v", err)
+			return reply{}, err
 		}
 		if err := r.checkRevision(&t.record); err != nil {
 			return reply{}, err
@@ -207,8 +207,8 @@ func (st *state) addSubports(c caller, t *trunk, entries []subportEntry) error {
 				"segmentation_type vlan and segmentation_id %d already in use on trunk %s.", e.VLAN, t.id)
 		}
 	}
-	for i, p := range added {
-		st.attach(t, p, entries[i].VLAN)
+	for i, e := range entries {
+		st.attach(t, added[i], e.VLAN)
 	}
 	return nil
 }
