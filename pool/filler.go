@@ -119,7 +119,7 @@ func (m *Manager) need(p *keyedPool) (int, gate.Class) {
 	if n == 0 {
 		n, class = m.stockNeed(p), gate.Background
 	}
-	if n > 0 && m.filler.headroom.isCrowded(p.target) {
+	if n > 0 && (m.filler.headroom.isCrowded(p.target) || m.filler.quotaIsBeingTested(p)) {
 		m.filler.stalled[p] = struct{}{}
 		return 0, class
 	}

@@ -23,6 +23,10 @@ type order struct {
 	tick   uint64
 	// probe says that it tests whether a starved pool has room again.
 	probe bool
+	// testsQuota says that the order before it was refused for quota.
+	testsQuota bool
+	// overlapped says that another create of its project made ports meanwhile.
+	overlapped bool
 	// answered says that the create has returned.
 	answered bool
 	// freed are the ports deleted meanwhile, which may put a refusal out of date.
@@ -50,7 +54,7 @@ func (m *Manager) openOrder(p *keyedPool, n int, class gate.Class) *order {
 	f := &p.filling
 	o := &order{
 		pool: p, target: p.target, count: n, placed: m.now, tick: m.tick(),
-		probe: class == gate.Waiter && m.filler.starved[p] != nil, owed: min(n, f.owed),
+		probe: class == gate.Waiter && m.filler.starved[p] != nil, testsQuota: errors.Is(f.err, ErrQuota), owed: min(n, f.owed),
 	}
 	f.owed -= o.owed
 	f.rushing, f.streaming = true, false
@@ -87,6 +91,11 @@ func (m *Manager) carryOut(ctx context.Context, o *order, leaveGate func()) {
 // receive enters a create's ports. It returns those to attach.
 func (m *Manager) receive(o *order, created []Observation, err error) (unattached []Observation) {
 	o.answered = true
+	if !isPermanent(err) {
+		for other := range m.filler.createsOf(o.pool.key.project) {
+			other.overlapped = true
+		}
+	}
 	if err == nil {
 		// A driver may make fewer ports than it was asked for.
 		o.pool.filling.owed += max(0, o.owed-len(created))
@@ -167,6 +176,13 @@ func (m *Manager) orderFailed(o *order, err error) {
 	}
 	p.filling.err = err
 	switch {
+	case errors.Is(err, ErrQuota) && m.filler.mayHaveCountedTwice(o):
+		p.filling.limit = 1
+		m.backOff(p, err)
+		m.delayWaiters(p, WaitRoom, err, p.filling.setback.urgentRetry)
+		if p.waiters.Len() > 0 {
+			m.filler.starved[p] = err
+		}
 	case isScarcity(err):
 		p.filling.limit = 1
 		if !slices.ContainsFunc(o.freed, m.scopeOf(p, err).hasPort) {

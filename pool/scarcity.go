@@ -3,6 +3,7 @@ package pool
 import (
 	"cmp"
 	"errors"
+	"iter"
 	"slices"
 	"time"
 )
@@ -44,6 +45,39 @@ func (m *Manager) starve(p *keyedPool, err error) {
 	short -= m.reclaim(p, in, short)
 	m.refuseLast(p, max(0, short-coming), err)
 	m.delayWaiters(p, WaitRoom, err, p.filling.setback.urgentRetry)
+}
+
+// createsOf yields the project's creates that Neutron has not answered.
+func (f *filler) createsOf(project string) iter.Seq[*order] {
+	return func(yield func(*order) bool) {
+		for o := range f.orders {
+			if !o.answered && o.pool.key.project == project && !yield(o) {
+				return
+			}
+		}
+	}
+}
+
+// mayHaveCountedTwice reports that a refusal for quota proves nothing. Until it
+// has answered a create, Neutron counts its ports both as reserved and as used.
+func (f *filler) mayHaveCountedTwice(refused *order) bool {
+	for range f.createsOf(refused.pool.key.project) {
+		return true
+	}
+	return refused.overlapped
+}
+
+// quotaIsBeingTested makes pools that were refused for quota retry one at a
+// time, or each would keep the others' refusals from being final.
+func (f *filler) quotaIsBeingTested(p *keyedPool) bool {
+	if errors.Is(p.filling.err, ErrQuota) {
+		for o := range f.createsOf(p.key.project) {
+			if o.testsQuota {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // roomOnItsWay counts the ports in scope that are being deleted, and those that
