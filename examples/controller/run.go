@@ -65,9 +65,12 @@ func assemble(ctx context.Context, o *options, mgr manager.Manager) error {
 		podReconciler.OnEvent(e)
 	}
 	if o.migrate {
-		if _, err := adoptFromKuryr(ctx, o, neutron, records, planner); err != nil {
-			return err
-		}
+		_, err = adoptFromKuryr(ctx, o, neutron, records, planner)
+	} else {
+		err = kuryr.CheckOver(ctx, records)
+	}
+	if err != nil {
+		return err
 	}
 	pools, err := o.conf.NewManager(neutron, planner.VIF)
 	if err != nil {

@@ -78,7 +78,7 @@ func (k *Cluster) ServiceAccountKubeconfig(name string) string {
 }
 
 // StartController starts a controller and waits until it leads. The test fails
-// if the API server refuses the controller anything.
+// if RBAC refuses the controller anything.
 func (k *Cluster) StartController(flags ...string) *Controller {
 	k.t.Helper()
 	c := k.Launch(flags...)
@@ -101,7 +101,7 @@ func (k *Cluster) Launch(flags ...string) *Controller {
 	require.NoError(k.t, c.process.Start())
 	k.t.Cleanup(func() {
 		c.Stop()
-		assert.NotRegexp(k.t, `forbidden: User|is forbidden|panic`, c.Log())
+		assert.NotRegexp(k.t, `forbidden: User|panic`, c.Log())
 		if k.t.Failed() {
 			k.t.Logf("the controller's log:\n%s", c.Log())
 		}

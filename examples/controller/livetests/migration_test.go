@@ -116,17 +116,14 @@ func TestLiveMigrationFromKuryrChangesNoPodsPort(t *testing.T) {
 		assert.Empty(t, current.GetFinalizers(), object.GetName())
 	}
 
-	// From here on the flag is not needed.
 	c.Stop()
-	c = k.StartController(flags[1:]...)
+	c = k.StartController(flags...)
 	awaitRest(t, k, c, 3)
 	assert.Subset(t, append(free, stuckPort.ID), portsOf(k, k.Pod(namespace, metal.Name), k.Pod(namespace, nested.Name)))
 	for pod, was := range map[*corev1.Pod]livetest.Port{onMetal: metalPort, onVM: vmPort, inOwn: ownPort} {
 		iface := k.Record(pod).Spec.Interfaces[0]
 		assert.Equal(t, []string{was.ID, was.MAC}, []string{iface.PortID, iface.MAC})
-		now := k.Port(was.ID)
-		now.Description = was.Description // the pool's mark
-		assert.Equal(t, was, now)
+		assert.Equal(t, was, k.Port(was.ID))
 	}
 	assert.Equal(t, subports, k.Subports(vm.TrunkID))
 	assert.Equal(t, foreign, k.Port(foreign.ID))

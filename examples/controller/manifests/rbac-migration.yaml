@@ -1,4 +1,4 @@
-# What --migrate-from-kuryr needs on top of rbac.yaml. Delete it afterwards.
+# What --migrate-from-kuryr needs on top of rbac.yaml. Delete it when you drop the flag.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: portpool-migration}

@@ -28,8 +28,9 @@ type PodPortSpec struct {
 	NodeName string `json:"nodeName"`
 	// Interfaces starts with [MainInterface].
 	Interfaces []Interface `json:"interfaces"`
-	// KeepSecurityGroups is set for a pod taken over from Kuryr, until an
-	// annotation chooses its groups.
+	// FromKuryr says that Kuryr made the ports.
+	FromKuryr bool `json:"fromKuryr,omitempty"`
+	// KeepSecurityGroups is set with FromKuryr, until an annotation chooses the groups.
 	KeepSecurityGroups bool `json:"keepSecurityGroups,omitempty"`
 }
 

@@ -163,6 +163,20 @@ func Migrate(ctx context.Context, records store.Store) error {
 	return nil
 }
 
+// CheckOver fails while a pod has a port that Kuryr made. The pool marks such a port
+// only once it is released, so a pool that does not adopt would leak it.
+func CheckOver(ctx context.Context, records store.Store) error {
+	all, err := records.PodPorts(ctx)
+	if err != nil {
+		return err
+	}
+	if left := slices.DeleteFunc(all, func(record v1.PodPort) bool { return !record.Spec.FromKuryr }); len(left) > 0 {
+		pod := left[0].Spec.Pod
+		return fmt.Errorf("keep --migrate-from-kuryr while pods have Kuryr's ports: %d do, such as %s/%s", len(left), pod.Namespace, pod.Name)
+	}
+	return nil
+}
+
 // each goes on after a failure, so that one busy object does not hold up the rest.
 func each[T any](ctx context.Context, items []T, do func(context.Context, *T) error) error {
 	var group errgroup.Group

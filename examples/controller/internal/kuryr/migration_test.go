@@ -71,7 +71,9 @@ func TestFinalizersGoOnlyAfterTheRecordsAreWritten(t *testing.T) {
 	require.Error(t, kuryr.Migrate(t.Context(), failing))
 	assert.Contains(t, finalizers(t, r, pod), kuryr.PodFinalizer)
 
+	require.NoError(t, kuryr.CheckOver(t.Context(), r.Store))
 	require.NoError(t, kuryr.Migrate(t.Context(), r.Store))
+	assert.ErrorContains(t, kuryr.CheckOver(t.Context(), r.Store), "such as shop/web")
 	assert.Equal(t, []string{"example.com/other"}, finalizers(t, r, pod))
 	held, err := r.Store.Held(t.Context())
 	require.NoError(t, err)

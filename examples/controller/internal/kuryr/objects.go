@@ -71,7 +71,7 @@ type kuryrNetwork struct {
 func (k *kuryrPort) record() (v1.PodPortSpec, error) {
 	spec := v1.PodPortSpec{
 		Pod:      v1.PodReference{Namespace: k.Namespace, Name: k.Name, UID: k.Spec.PodUID},
-		NodeName: k.Spec.NodeName, KeepSecurityGroups: true,
+		NodeName: k.Spec.NodeName, FromKuryr: true, KeepSecurityGroups: true,
 	}
 	for _, name := range slices.Sorted(maps.Keys(k.Status.VIFs)) {
 		vif := k.Status.VIFs[name].VIF

@@ -8,6 +8,7 @@ metadata:
 spec:
   pod: {namespace: shop, name: web-1, uid: 7c0e5f0a-52b1-4c59-9d4e-3f6a8b21c001}
   nodeName: vm-1
+  fromKuryr: true
   keepSecurityGroups: true
   interfaces:
     - name: eth0
