@@ -13,13 +13,21 @@ import (
 
 // runPods is one pod after another. The last keeps its port past the storm.
 func (w *world) runPods(d dice, slot int) {
+	var spec pool.Spec
+	var replacement bool
 	for life := 1; ; life++ {
-		// On whole seconds, so that pods come in bursts.
-		w.sleep(time.Until(time.Now().Truncate(time.Second).Add(time.Duration(1+d.IntN(3)) * time.Second)))
-		if !w.storm {
+		if replacement {
+			// At once and alike, so that it is likely to get the port that was just released.
+			w.sleep(d.upTo(500 * time.Millisecond))
+		} else {
+			// On whole seconds, so that pods come in bursts.
+			w.sleep(time.Until(time.Now().Truncate(time.Second).Add(time.Duration(1+d.IntN(3)) * time.Second)))
+			spec = w.cloud.randomSpec(d)
+		}
+		if replacement = false; !w.storm {
 			return
 		}
-		req := pool.Request{Owner: fmt.Sprintf("pod%d.%d", slot, life), Spec: w.cloud.randomSpec(d)}
+		req := pool.Request{Owner: fmt.Sprintf("pod%d.%d", slot, life), Spec: spec}
 		if w.cloud.trunks[req.Host] == "" && d.chance(0.03) {
 			req.Host = unknownHost
 		}
@@ -32,6 +40,7 @@ func (w *world) runPods(d dice, slot int) {
 		if t.stay(); !w.storm {
 			return
 		}
+		replacement = t.inDoubt() || d.chance(0.2)
 		release := d.chance(0.9)
 		w.forsaken[t.Owner] = true
 		if t.leave(release, d.patience()) && d.chance(0.3) {
@@ -40,13 +49,20 @@ func (w *world) runPods(d dice, slot int) {
 	}
 }
 
+// stay often ends while a write may still land, which is when a release is most dangerous.
 func (t *tenant) stay() {
+	hasty := t.dice.chance(0.7)
 	for range t.dice.IntN(4) {
+		if hasty && t.inDoubt() {
+			return
+		}
 		if t.sleep(t.dice.upTo(2 * time.Second)); t.storm && !t.isNameless() {
 			t.use()
 		}
 	}
-	t.sleep(pick(t.dice, 0, t.dice.upTo(3*time.Second)))
+	if !hasty || !t.inDoubt() {
+		t.sleep(pick(t.dice, 0, t.dice.upTo(3*time.Second)))
+	}
 }
 
 // runLender is runPods for pods that bring their own port.

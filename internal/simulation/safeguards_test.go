@@ -19,7 +19,8 @@ var removeSafeguards = flag.Bool("safeguards", false, "check that the simulation
 var safeguards = []struct{ name, file, with, without string }{
 	{"taint", "write.go", "p.tainted = true", ""},
 	{"strays", "compare.go", "s.takeIn(seen)", "if s.recovering { s.takeIn(seen) }"},
-	{"group reset", "judge.go", "!filter.equal(seen.Spec.filter())", "false"},
+	{"regrouping", "serve.go", "!filter.equal(p.spec.filter())", "false"},
+	{"scrubbing", "judge.go", "change.Scrub = len(differs) > 0", ""},
 	{"changed since", "compare.go", "!p.changedSince(s.began)", "true"},
 	{"tombstones", "ledger.go", "l.buried[p.ID] = struct{}{}", ""},
 	{"headroom", "internal/plan/supply.go", "min(want, max(1, free/2))", "want"},
