@@ -15,7 +15,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -66,21 +65,14 @@ func compare(t *testing.T, steps []step) {
 	fake, _ := fakePlayer(t, c.Name, hosts, physnets)
 
 	for _, s := range steps {
-		t0 := time.Now()
 		want, got := lab.play(t, s), fake.play(t, s)
-		if os.Getenv("RECORD") != "" {
-			if d := time.Since(t0); d > 2*time.Second {
-				fmt.Println("SLOW", s.where, d)
-			}
-			fmt.Printf("RECORD %s %s\n", s.where, want.outcome())
-		}
 		if s.want != "" && s.want != want.outcome() {
 			t.Errorf("%s: %s\n\tthe lab answers %s", s.where, s.line, want.outcome())
 		}
 		if want.outcome() != got.outcome() {
 			t.Errorf("%s: %s\n\tlab:  %s %.400s\n\tfake: %s %.400s", s.where, s.line,
 				want.outcome(), encode(want.body), got.outcome(), encode(got.body))
-			if s.want == "" && s.method != http.MethodGet && min(want.status, got.status) < http.StatusBadRequest && os.Getenv("RECORD") == "" {
+			if s.want == "" && s.method != http.MethodGet && min(want.status, got.status) < http.StatusBadRequest {
 				return // the two now hold different things
 			}
 		} else if found := differences("", lab.normalize(s, want), fake.normalize(s, got)); len(found) > 0 {
