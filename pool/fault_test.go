@@ -73,7 +73,7 @@ func TestCreateThatLandsLateIsFound(t *testing.T) {
 	}
 }
 
-func TestOneFailureOfAnyCallDelaysAnOwnerByUnderASecond(t *testing.T) {
+func TestEachPassingFaultDelaysAnOwnerByUnderASecond(t *testing.T) {
 	inEachMode(t, func(t *testing.T, r *rig) {
 		r.onDemand()
 		r.start()

@@ -24,7 +24,7 @@ func TestInvalidConfigNamesAllItsFaults(t *testing.T) {
 	_, err := neutron.New(neutronfake.Start(t).Client(), cfg)
 
 	require.ErrorIs(t, err, pool.ErrInvalid)
-	for _, field := range strings.Fields("ID Min Max Batch CoolDown IdleTTL IdleBudget MaxCalls CallTimeout Tags Held NetworkIDs") {
+	for field := range strings.FieldsSeq("ID Min Max Batch CoolDown IdleTTL IdleBudget MaxCalls CallTimeout Tags Held NetworkIDs") {
 		assert.ErrorContains(t, err, field)
 	}
 }

@@ -115,7 +115,7 @@ func TestReleaseGivesUpAWaitersTurn(t *testing.T) {
 }
 
 func TestReleaseOfAPortThatIsGoneSucceeds(t *testing.T) {
-	inEachMode(t, func(t *testing.T, r *rig) {
+	inEachMode(t, func(_ *testing.T, r *rig) {
 		r.start()
 		r.deletePort(r.acquire("a").Port.ID)
 

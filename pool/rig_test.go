@@ -276,16 +276,6 @@ func (r *rig) submit(req pool.Request) *pending {
 	return p
 }
 
-func (p *pending) isWaiting() bool {
-	synctest.Wait()
-	select {
-	case <-p.done:
-		return false
-	default:
-		return true
-	}
-}
-
 // lease waits for success, checks the lease against Neutron, and saves it.
 func (p *pending) lease() pool.Lease {
 	r := p.rig

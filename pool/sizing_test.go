@@ -164,10 +164,10 @@ func TestPortIsNeverBothTrimmedAndHandedOut(t *testing.T) {
 		r.start()
 
 		// Owners arrive before, at and after the moment of the trim.
-		for _, wait := range []time.Duration{7500, 8000, 8500, 9000} {
+		for halves := range 4 {
 			r.pass(time.Until(time.Now().Truncate(time.Second).Add(time.Second)))
 			r.prewarm(r.spec, 1)
-			time.Sleep(wait * time.Millisecond)
+			time.Sleep(r.cfg.IdleTTL + time.Duration(halves-1)*time.Second/2)
 			lease := r.acquire("a")
 			r.settle()
 			r.assertHolds(lease)
