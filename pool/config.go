@@ -41,6 +41,7 @@ type Config struct {
 	// people who read "openstack port list". It costs two writes a lease.
 	NamePorts bool
 	// Adopt takes in ports that Kuryr, Heat or a script made. It needs Held.
+	// Leased ones are marked only once released, so keep it set until then.
 	Adopt *Adoption
 	// Tags are put on every port, at the cost of one request for each new port.
 	Tags []string
