@@ -77,7 +77,7 @@ func (c *Client) putFilter(ctx context.Context, handle pool.Handle, wanted pool.
 // confirmGone finds out whether a 404 means the port: the tag calls do not say.
 func (c *Client) confirmGone(ctx context.Context, id string, err error) error {
 	if Refused(err, "TagResourceNotFound", "HTTPNotFound") {
-		if _, readErr := c.Port(ctx, id); Blames(readErr, id, "PortNotFound") {
+		if _, readErr := c.Port(ctx, id); readErr != nil {
 			return readErr
 		}
 	}
