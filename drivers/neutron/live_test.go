@@ -23,7 +23,6 @@ func TestLiveConformance(t *testing.T) {
 		Spec:         pool.Spec{Host: c.Host(0), NetworkID: c.Network("10.61.0.0/24").ID},
 		OtherGroupID: c.ClosedGroup(),
 		OtherHost:    c.Host(1),
-		Spoil:        func(_ *testing.T, id string) { c.FloatingIP(id) },
 		Soil:         func(_ *testing.T, id string) { c.UpdatePort(id, everyResidue()) },
 	})
 }

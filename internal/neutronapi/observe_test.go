@@ -67,3 +67,20 @@ func TestScrubSendsOnlyWhatThePortHas(t *testing.T) {
 	require.NoError(t, err)
 	assert.JSONEq(t, `{"port": {"dns_name": "", "qos_policy_id": null}}`, string(body))
 }
+
+func TestA404FromATagCallIsCheckedAgainstThePort(t *testing.T) {
+	for want, read := range map[error]answerer{
+		pool.ErrPortGone: always(404, neutronError("PortNotFound", "Port p1 could not be found.")),
+		pool.ErrNotFound: always(200, `{"port": {"id": "p1"}}`),
+		nil:              always(503, ""),
+	} {
+		c, _ := stubbed(t, func(n int, r *http.Request) (*http.Response, error) {
+			if n == 1 {
+				return reply(404, neutronError("TagResourceNotFound", "Resource ports p1 could not be found."))
+			}
+			return read(n, r)
+		})
+		err := c.Update(t.Context(), pool.Handle{Port: pool.Port{ID: "p1"}}, pool.Change{Tags: &[]string{"tag"}})
+		assert.Equal(t, want, callError(t, err).Kind)
+	}
+}
