@@ -87,6 +87,8 @@ type stage struct {
 func newStage(t *testing.T, c cloud, client *gophercloud.ServiceClient, id string) *stage {
 	cfg := pool.DefaultConfig(id)
 	cfg.Min, cfg.CoolDown = 0, 0
+	// A create that times out on a busy Neutron would upset the counts that scenarios expect.
+	cfg.CallTimeout = patience
 	cfg.Logger = slog.New(slog.NewTextHandler(t.Output(), nil))
 	return &stage{cloud: c, t: t, client: client, cfg: cfg}
 }
