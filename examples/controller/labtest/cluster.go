@@ -77,8 +77,8 @@ func New(t testing.TB) *Cluster {
 // lockLab returns a directory that is the test's alone until it ends.
 func lockLab(t testing.TB) string {
 	dir := filepath.Join(os.Getenv("LAB_DIR"), "controller-tests")
-	require.NoError(t, os.MkdirAll(dir, 0o700)) //nolint:gosec // the lab's own directory
-	lock, err := os.Open(dir)                   //nolint:gosec // likewise
+	require.NoError(t, os.MkdirAll(dir, 0o700))
+	lock, err := os.Open(dir)
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = lock.Close() })
 	require.NoError(t, syscall.Flock(int(lock.Fd()), syscall.LOCK_EX))

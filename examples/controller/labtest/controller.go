@@ -89,7 +89,7 @@ func (k *Cluster) StartController(flags ...string) *Controller {
 // Launch is StartController without the wait.
 func (k *Cluster) Launch(flags ...string) *Controller {
 	k.t.Helper()
-	dir, err := os.MkdirTemp("", "controller") //nolint:usetesting // TempDir is too long for a socket
+	dir, err := os.MkdirTemp("", "controller") // TempDir is too long for a socket
 	require.NoError(k.t, err)
 	c := &Controller{k: k, Socket: filepath.Join(dir, "admin.sock"), logFile: filepath.Join(dir, "log"), health: k.FreeAddress()}
 	logs, err := os.Create(c.logFile)

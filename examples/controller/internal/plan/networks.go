@@ -20,9 +20,9 @@ import (
 )
 
 const (
-	// AnnotationNetworks, on a pod, asks for more interfaces.
+	// AnnotationNetworks on a pod asks for more interfaces.
 	AnnotationNetworks = "k8s.v1.cni.cncf.io/networks"
-	// AnnotationSubnet, on a network attachment definition, names its subnet.
+	// AnnotationSubnet on a network attachment definition names its subnet.
 	AnnotationSubnet = "openstack.org/kuryr-config"
 
 	maxExtraInterfaces = 32
