@@ -30,6 +30,9 @@ type keyedPool struct {
 	// inDemand says that the pool keeps its Min. An Acquire sets it; a refusal,
 	// or losing ports to another pool's waiters, clears it.
 	inDemand bool
+	// adopting says that its recovering ports were made in advance so that no pod
+	// would need a create. Waiters wait for them.
+	adopting bool
 	retired  bool
 	lastUsed time.Time
 	touched  bool
@@ -57,11 +60,15 @@ func (p *keyedPool) count(states ...portState) (n int) {
 }
 
 func (p *keyedPool) supply() plan.Supply {
-	return plan.Supply{
+	s := plan.Supply{
 		Waiters: p.waiters.Len(), Idle: p.count(idle),
 		Coming:     p.filling.ordered + p.count(settling, activating, cleaning),
 		Recovering: p.count(recovering), Cooling: p.count(cooling),
 	}
+	if p.adopting {
+		s.Coming, s.Recovering = s.Coming+s.Recovering, 0
+	}
+	return s
 }
 
 func (p *keyedPool) isAwaited() bool { return p.waiters.Len() > 0 || len(p.prewarms) > 0 }
@@ -139,6 +146,7 @@ func (m *Manager) absorbRecovered(p *keyedPool) {
 				m.file(port, p, port.state)
 			}
 		}
+		p.adopting = p.adopting || other.adopting
 		m.removePool(other)
 	}
 }

@@ -128,6 +128,8 @@ func (m *Manager) explain(t *turn) Waiter {
 			waiter.Reason = WaitRoom
 		case p.filling.setback != nil || t.retry.After(m.now):
 			waiter.Reason = WaitBackOff
+		case p.adopting && p.count(recovering) >= p.waiters.Len():
+			waiter.Reason = WaitRecovery
 		case p.count(activating) > 0 && p.filling.calls == 0:
 			waiter.Reason, waiter.Err = WaitActivating, cmp.Or(waiter.Err, ErrNotActive)
 		}

@@ -106,7 +106,7 @@ type WaitReason string
 
 // The reasons.
 const (
-	WaitRecovery   WaitReason = "recovery"   // the Manager has not recovered yet
+	WaitRecovery   WaitReason = "recovery"   // the Manager has not recovered yet, or the ports it adopted still rest
 	WaitResolving  WaitReason = "resolving"  // the Spec's network, groups or trunk are being looked up
 	WaitCreating   WaitReason = "creating"   // a port is being made, or is next in line to be
 	WaitActivating WaitReason = "activating" // a subport is not ACTIVE yet

@@ -6,7 +6,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 )
+
+// adoptionPatience is the longest cool-down that waiters sit out for adopted ports.
+const adoptionPatience = 30 * time.Second
 
 func (h Holding) portID() string { return strings.ToLower(h.PortID) }
 
@@ -198,6 +202,7 @@ func (s *sweep) pool(seen *Observation) {
 		m.discard(p)
 	case s.recovering && m.cfg.CoolDown > 0:
 		m.rest(p, recovering)
+		p.home.adopting = p.home.adopting || p.unmarked && m.cfg.CoolDown <= adoptionPatience
 	default:
 		_ = m.dispose(p, seen) // no order waits for this port
 	}
