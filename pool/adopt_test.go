@@ -130,3 +130,15 @@ func TestDryRunBeforeStartShowsWhatWouldBeAdopted(t *testing.T) {
 		assert.Equal(t, pool.Counts{}, r.Stats().Ports)
 	})
 }
+
+func TestOwnerWaitsForAnAdoptedPortToRestInsteadOfCreatingOne(t *testing.T) {
+	onEachDriver(t, func(t *testing.T, r *rig) {
+		r.adoptFromKuryr()
+		r.cfg.CoolDown = pool.DefaultConfig("").CoolDown
+		theirs := r.addKuryrPort("")
+		r.start()
+
+		assert.Equal(t, theirs.ID, r.acquire("a").Port.ID)
+		assert.Zero(t, r.fake.CallCount(neutronfake.OpCreatePort))
+	})
+}
