@@ -247,6 +247,8 @@ func (m *Manager) reset(p *port, ruling ruling) {
 	case p.state != cleaning || m.life.closed():
 	// Without our mark, the driver could not tell what the port should look like.
 	case err == nil && ruling.verdict == needsReset && (ruling.change.Description == nil || p.origin == adopted):
+		// A subport that was switched off may have gone DOWN since it was read.
+		p.Active = p.Active && !ruling.change.Scrub
 		m.putInStock(p)
 	case err == nil && m.now.Before(p.patience):
 	case err != nil && !p.tainted && !isPermanent(err):
