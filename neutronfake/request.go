@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -55,10 +56,11 @@ func parseRequest(hr *http.Request) (*request, Call) {
 		base: baseURL(hr), path: hr.URL.Path, ifMatch: anyRevision,
 		authToken: hr.Header.Get("X-Auth-Token"), subjectToken: hr.Header.Get("X-Subject-Token"),
 	}
-	if hr.Method == http.MethodGet { // writes ignore even "fields"
+	r.route, r.id, r.tag = findRoute(hr.Method, hr.URL.Path)
+	// Only the core resources heed "fields" in a write.
+	if hr.Method == http.MethodGet || slices.Contains([]string{"network", "subnet", "port"}, r.route.one) {
 		r.query = hr.URL.Query()
 	}
-	r.route, r.id, r.tag = findRoute(hr.Method, hr.URL.Path)
 	call := Call{
 		Op: r.route.op, Method: hr.Method, Path: hr.URL.Path, Query: hr.URL.RawQuery, ID: r.id, Start: time.Now(),
 	}
