@@ -122,7 +122,7 @@ func TestDryRunBeforeStartShowsWhatWouldBeAdopted(t *testing.T) {
 		r.store["web"] = pool.Holding{Owner: "web", PortID: used.ID}
 		r.build()
 
-		report, err := r.DryRun(r.ctx())
+		report, err := r.DryRunReconcile(r.ctx())
 
 		require.NoError(t, err)
 		assert.Equal(t, map[string]pool.Action{idle.ID: pool.ActionAdopt, used.ID: pool.ActionRestore}, actions(report))

@@ -20,7 +20,7 @@ import (
 // Neither side changes a slice it got from, or gave to, the other.
 //
 // Further abilities are separate interfaces: [Attacher], [Binder],
-// [AddressCounter], [Surveyor] and [Router]. Neither they nor Backend ever gain
+// [AddressCounter], [Surveyor] and [Dispatcher]. Neither they nor Backend ever gain
 // a method. A field that a later version adds to Order, Query, Change or Move
 // is set only for a Backend that opts in through a new interface.
 type Backend interface {
@@ -91,9 +91,9 @@ type Observation struct {
 	// which the port itself does not show, a second address in a subnet, or a trunk
 	// that the driver did not put it on. It is no fault while the port is leased.
 	Spoiled string
-	// Attached says that a device uses the port: it has a device_id, or is a
+	// InUse says that a device uses the port: it has a device_id, or is a
 	// trunk's parent or subport, or belongs to the network itself.
-	Attached bool
+	InUse bool
 	// Defect says why nobody can use the port: a failed binding, a missing
 	// address, a subport on no trunk. It matches ErrNotReady if Neutron is still
 	// at work on the port, and otherwise a permanent error.
@@ -210,17 +210,17 @@ type Verdict uint8
 
 // The verdicts.
 const (
-	Unknown Verdict = iota
-	Yes
-	No
+	VerdictUnknown Verdict = iota
+	VerdictYes
+	VerdictNo
 )
 
 // String returns "unknown", "yes" or "no".
 func (v Verdict) String() string {
 	switch v {
-	case Yes:
+	case VerdictYes:
 		return "yes"
-	case No:
+	case VerdictNo:
 		return "no"
 	default:
 		return "unknown"
@@ -231,13 +231,15 @@ func (v Verdict) String() string {
 func (v Verdict) MarshalText() ([]byte, error) { return []byte(v.String()), nil }
 
 // UnmarshalText reads what MarshalText wrote. Anything else is [ErrInvalid].
-func (v *Verdict) UnmarshalText(text []byte) error { return parseWord(v, text, Unknown, Yes, No) }
+func (v *Verdict) UnmarshalText(text []byte) error {
+	return parseWord(v, text, VerdictUnknown, VerdictYes, VerdictNo)
+}
 
-// Router is a Backend made of several, with one chosen for each host.
-type Router interface {
-	// Route names the driver for new ports on a host. It is called for every
+// Dispatcher is a Backend made of several, with one chosen for each host.
+type Dispatcher interface {
+	// DriverFor names the driver for new ports on a host. It is called for every
 	// request, so it must answer from memory.
-	Route(ctx context.Context, host string) (driver string, err error)
+	DriverFor(ctx context.Context, host string) (driver string, err error)
 	// Pooled reports whether a driver's ports are kept for reuse.
 	Pooled(driver string) bool
 }

@@ -59,7 +59,7 @@ func whyNotLendable(seen *Observation, want Spec) string {
 		return fmt.Sprintf("belongs to the pools of %q", mark.ID)
 	}
 	switch {
-	case seen.Attached || seen.Port.Active:
+	case seen.InUse || seen.Port.Active:
 		return "is in use"
 	// On the same host it may be from an Acquire whose lease was never saved.
 	case seen.Spec.Host != "" && seen.Spec.Host != want.Host:

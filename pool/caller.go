@@ -128,13 +128,13 @@ func (c *caller) find(ctx context.Context, id string) (*Observation, error) {
 
 // route names the driver for a host, or nothing if the Backend has only one.
 func (c *caller) route(ctx context.Context, host string) (string, error) {
-	if router, ok := c.backend.(Router); ok {
-		return router.Route(ctx, host)
+	if dispatcher, ok := c.backend.(Dispatcher); ok {
+		return dispatcher.DriverFor(ctx, host)
 	}
 	return "", nil
 }
 
 func (c *caller) pooled(driver string) bool {
-	router, ok := c.backend.(Router)
-	return !ok || router.Pooled(driver)
+	dispatcher, ok := c.backend.(Dispatcher)
+	return !ok || dispatcher.Pooled(driver)
 }

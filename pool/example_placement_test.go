@@ -44,7 +44,7 @@ func Example_placement() {
 	}
 	var candidates []string
 	for _, fit := range fits {
-		if fit.Fits == pool.No {
+		if fit.Fits == pool.VerdictNo {
 			fmt.Println(fit.Host, "is out:", fit.Reason)
 			continue
 		}

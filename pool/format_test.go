@@ -87,12 +87,12 @@ func TestEnumerationsEncodeAsWords(t *testing.T) {
 		Verdict  pool.Verdict
 	}
 	const text = `{"Security":"deny-all","Verdict":"no"}`
-	encoded, err := json.Marshal(both{pool.DenyAll, pool.No})
+	encoded, err := json.Marshal(both{pool.DenyAll, pool.VerdictNo})
 	require.NoError(t, err)
 	assert.JSONEq(t, text, string(encoded))
 
 	var decoded both
 	require.NoError(t, json.Unmarshal([]byte(text), &decoded))
-	assert.Equal(t, both{pool.DenyAll, pool.No}, decoded)
+	assert.Equal(t, both{pool.DenyAll, pool.VerdictNo}, decoded)
 	assert.ErrorIs(t, json.Unmarshal([]byte(`{"Security":"open"}`), &decoded), pool.ErrInvalid)
 }

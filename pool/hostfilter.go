@@ -20,7 +20,7 @@ const maxHosts = 100_000
 //
 // It blocks for a few requests, however many hosts there are, and reserves
 // nothing. Where Neutron fails or the credentials cannot see enough, the answer
-// is [Unknown]. Errors are [ErrInvalid], [ErrNotFound], [ErrPortGone] and [ErrClosed].
+// is [VerdictUnknown]. Errors are [ErrInvalid], [ErrNotFound], [ErrPortGone] and [ErrClosed].
 func (m *Manager) FilterHosts(ctx context.Context, req Request, hosts []string) (fits []HostFit, err error) {
 	req.Host, req.PortID = "", strings.ToLower(req.PortID)
 	faults := append(req.faults(), checkOptionalID("PortID", req.PortID))
@@ -114,14 +114,14 @@ func (m *Manager) survey(ctx context.Context, spec Spec, hosts []string, sites [
 	})
 }
 
-func misfit(reason Misfit) HostFit { return HostFit{Fits: No, Reason: reason} }
+func misfit(reason Misfit) HostFit { return HostFit{Fits: VerdictNo, Reason: reason} }
 
 // fitForSite gives the answers that hold for any port.
 func fitForSite(site Site, spec Spec) (fit HostFit, decided bool) {
 	switch {
-	case site.Reaches == No:
+	case site.Reaches == VerdictNo:
 		return misfit(MisfitNoSegment), true
-	case site.Reaches == Unknown:
+	case site.Reaches == VerdictUnknown:
 		return HostFit{}, true
 	case !containsAll(site.SubnetIDs, spec.SubnetIDs):
 		return misfit(MisfitOtherSegment), true
@@ -130,7 +130,7 @@ func fitForSite(site Site, spec Spec) (fit HostFit, decided bool) {
 }
 
 func fitForAddress(hasAddress Verdict) HostFit {
-	if hasAddress == No {
+	if hasAddress == VerdictNo {
 		return misfit(MisfitSegmentFull)
 	}
 	return HostFit{Fits: hasAddress}
@@ -139,7 +139,7 @@ func fitForAddress(hasAddress Verdict) HostFit {
 func fitForPort(host string, site Site, held Handle, spec Spec) HostFit {
 	switch {
 	case held.Spec.Host == host:
-		return HostFit{Fits: Yes}
+		return HostFit{Fits: VerdictYes}
 	case held.Port.isSubport():
 		return misfit(MisfitOtherTrunk)
 	}
@@ -147,7 +147,7 @@ func fitForPort(host string, site Site, held Handle, spec Spec) HostFit {
 		return fit
 	}
 	if len(held.Spec.SubnetIDs) > 0 && containsAll(site.SubnetIDs, held.Spec.SubnetIDs) {
-		return HostFit{Fits: Yes}
+		return HostFit{Fits: VerdictYes}
 	}
 	// Bind waits for nothing, so other pools' idle ports are of no use to it.
 	return fitForAddress(site.HasAddress)
@@ -162,7 +162,7 @@ func (m *Manager) fitForNewPort(host string, site Site, spec Spec, spare map[str
 		}
 	}
 	if warm > 0 {
-		return HostFit{Fits: Yes, Warm: warm}
+		return HostFit{Fits: VerdictYes, Warm: warm}
 	}
 	if fit, decided := fitForSite(site, spec); decided {
 		return fit
@@ -170,8 +170,8 @@ func (m *Manager) fitForNewPort(host string, site Site, spec Spec, spare map[str
 	if site.TrunkFull && onHost == 0 {
 		return misfit(MisfitTrunkFull)
 	}
-	if site.HasAddress == No && slices.ContainsFunc(site.SubnetIDs, func(id string) bool { return spare[id] }) {
-		return HostFit{Fits: Yes} // a waiter takes over another pool's address
+	if site.HasAddress == VerdictNo && slices.ContainsFunc(site.SubnetIDs, func(id string) bool { return spare[id] }) {
+		return HostFit{Fits: VerdictYes} // a waiter takes over another pool's address
 	}
 	return fitForAddress(site.HasAddress)
 }

@@ -22,7 +22,7 @@ func (r *rig) verdicts(req pool.Request, hosts ...string) []string {
 	for i, fit := range fits {
 		assert.Equal(r.t, hosts[i], fit.Host)
 		verdict := fit.Fits.String()
-		if fit.Fits == pool.No {
+		if fit.Fits == pool.VerdictNo {
 			verdict = string(fit.Reason)
 		} else if fit.Warm > 0 {
 			verdict += fmt.Sprintf(", %d warm", fit.Warm)

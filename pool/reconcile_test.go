@@ -63,7 +63,7 @@ func TestDryRunReportsWhatReconcileThenDoes(t *testing.T) {
 		}
 		before := r.ports()
 
-		dry, err := r.DryRun(r.ctx())
+		dry, err := r.DryRunReconcile(r.ctx())
 		require.NoError(t, err)
 		r.settle()
 

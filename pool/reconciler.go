@@ -47,10 +47,10 @@ func (m *Manager) Reconcile(ctx context.Context) (report Report, err error) {
 	return report, err
 }
 
-// DryRun reports what Reconcile would do, and changes nothing. Before recovery,
+// DryRunReconcile reports what Reconcile would do, and changes nothing. Before recovery,
 // even before Start, it reports what recovery and [Config.Adopt] would do. It
 // blocks and fails as Reconcile does, but does not wait for recovery.
-func (m *Manager) DryRun(ctx context.Context) (Report, error) {
+func (m *Manager) DryRunReconcile(ctx context.Context) (Report, error) {
 	var closed bool
 	m.locked(func() { closed = m.life.closed() })
 	if closed {

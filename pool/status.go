@@ -152,7 +152,7 @@ const (
 type HostFit struct {
 	Host string
 	Fits Verdict
-	// Reason is set when Fits is No.
+	// Reason is set when Fits is VerdictNo.
 	Reason Misfit
 	// Warm counts the host's idle ports that could serve the request.
 	Warm int

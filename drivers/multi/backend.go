@@ -20,7 +20,7 @@ type Backend struct {
 
 var _ interface {
 	pool.Backend
-	pool.Router
+	pool.Dispatcher
 	pool.Attacher
 	pool.Binder
 	pool.AddressCounter
@@ -57,9 +57,9 @@ func NewBackend(routes Routes) (*Backend, error) {
 	return &Backend{routes: routes, names: append([]string{routes.Default}, others...)}, nil
 }
 
-// Route implements [pool.Router]. It returns the callback's error, and
+// DriverFor implements [pool.Dispatcher]. It returns the callback's error, and
 // [pool.ErrInvalid] if that names no backend.
-func (b *Backend) Route(ctx context.Context, host string) (string, error) {
+func (b *Backend) DriverFor(ctx context.Context, host string) (string, error) {
 	if host == "" {
 		for _, name := range b.names {
 			if _, places := b.routes.Backends[name].(pool.Binder); places {
@@ -80,12 +80,12 @@ func (b *Backend) Route(ctx context.Context, host string) (string, error) {
 	return name, nil
 }
 
-// Pooled implements [pool.Router].
+// Pooled implements [pool.Dispatcher].
 func (b *Backend) Pooled(driver string) bool { return !slices.Contains(b.routes.NoPool, driver) }
 
 // Resolve implements [pool.Backend], with the backend that Route names.
 func (b *Backend) Resolve(ctx context.Context, spec pool.Spec) (pool.Target, error) {
-	name, err := b.Route(ctx, spec.Host)
+	name, err := b.DriverFor(ctx, spec.Host)
 	if err != nil {
 		return pool.Target{}, err
 	}
@@ -183,7 +183,7 @@ func (b *Backend) FreeAddresses(ctx context.Context, networkID string) (map[stri
 func (b *Backend) Survey(ctx context.Context, spec pool.Spec, hosts []string) ([]pool.Site, error) {
 	positions := map[string][]int{}
 	for i, host := range hosts {
-		if name, err := b.Route(ctx, host); err == nil {
+		if name, err := b.DriverFor(ctx, host); err == nil {
 			positions[name] = append(positions[name], i)
 		}
 	}

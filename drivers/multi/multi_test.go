@@ -118,12 +118,12 @@ func TestRouteFollowsTheCallback(t *testing.T) {
 	b := newBackend(t, routes)
 
 	for host, want := range map[string]string{"unlabelled": nested.Name, "": neutron.Name} {
-		driver, err := b.Route(t.Context(), host)
+		driver, err := b.DriverFor(t.Context(), host)
 		require.NoError(t, err)
 		assert.Equal(t, want, driver, "host %q", host)
 	}
 	for host, want := range map[string]error{"typo": pool.ErrInvalid, "new": unreadable} {
-		_, err := b.Route(t.Context(), host)
+		_, err := b.DriverFor(t.Context(), host)
 		assert.ErrorIs(t, err, want)
 	}
 }
@@ -186,7 +186,7 @@ func TestSurveyAsksEachHostsBackend(t *testing.T) {
 	for _, site := range sites {
 		reaches = append(reaches, site.Reaches)
 	}
-	assert.Equal(t, []pool.Verdict{pool.Yes, pool.No, pool.Unknown, pool.No, pool.Yes}, reaches)
+	assert.Equal(t, []pool.Verdict{pool.VerdictYes, pool.VerdictNo, pool.VerdictUnknown, pool.VerdictNo, pool.VerdictYes}, reaches)
 }
 
 func TestAPortIsReleasedThroughTheBackendThatMadeIt(t *testing.T) {

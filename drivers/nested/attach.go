@@ -163,7 +163,7 @@ func (a *attachment) result(ctx context.Context, ports []pool.Observation) []poo
 }
 
 func place(port *pool.Observation, host, trunkID string, vlan int) {
-	port.Spec.Host, port.Port.TrunkID, port.Port.VLAN, port.Attached = host, trunkID, vlan, true
+	port.Spec.Host, port.Port.TrunkID, port.Port.VLAN, port.InUse = host, trunkID, vlan, true
 }
 
 func (b *Backend) errFull(vm node) error {

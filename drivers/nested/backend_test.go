@@ -317,9 +317,9 @@ func TestSurveyTellsOfMissingAndFullTrunks(t *testing.T) {
 			sites, err := s.backend.Survey(t.Context(), s.spec, hosts)
 			require.NoError(t, err)
 			assert.Equal(t, []pool.Site{
-				{Reaches: pool.Yes, SubnetIDs: subnets, HasAddress: pool.Yes},
-				{Reaches: pool.Yes, SubnetIDs: subnets, HasAddress: pool.Yes, TrunkFull: true},
-				{Reaches: pool.No}, {Reaches: pool.No},
+				{Reaches: pool.VerdictYes, SubnetIDs: subnets, HasAddress: pool.VerdictYes},
+				{Reaches: pool.VerdictYes, SubnetIDs: subnets, HasAddress: pool.VerdictYes, TrunkFull: true},
+				{Reaches: pool.VerdictNo}, {Reaches: pool.VerdictNo},
 			}, sites[:4])
 		}), 7)
 	}

@@ -33,9 +33,9 @@ func (b *Backend) Survey(ctx context.Context, spec pool.Spec, hosts []string) ([
 	}
 
 	usable := b.api.Usable(spec, network.Subnets)
-	open := pool.Site{Reaches: pool.Yes, SubnetIDs: usable.IDs(), HasAddress: room.HasAddress(spec, usable)}
+	open := pool.Site{Reaches: pool.VerdictYes, SubnetIDs: usable.IDs(), HasAddress: room.HasAddress(spec, usable)}
 	if network.Routed() {
-		open.Reaches = pool.Unknown
+		open.Reaches = pool.VerdictUnknown
 	}
 	index := b.byAddress(parents)
 	sites := make([]pool.Site, len(hosts))
@@ -44,7 +44,7 @@ func (b *Backend) Survey(ctx context.Context, spec pool.Spec, hosts []string) ([
 			sites[i] = open
 			sites[i].TrunkFull = b.vlans.full(found[0].Trunk)
 		} else {
-			sites[i].Reaches = pool.No
+			sites[i].Reaches = pool.VerdictNo
 		}
 	}
 	return sites, nil

@@ -273,7 +273,7 @@ func TestScrubResetsAllThatAUserCanLeave(t *testing.T) {
 	s.edit(clean.Port.ID, everyResidue())
 	dirty := read(t, s.backend, clean.Port.ID)
 	assert.Equal(t, []string{"admin_state_up", "allowed_address_pairs", "binding:profile", "device_id", "device_owner", "extra_dhcp_opts"}, dirty.Residue)
-	assert.True(t, dirty.Attached)
+	assert.True(t, dirty.InUse)
 
 	assert.Equal(t, 1, s.calls(func() {
 		require.NoError(t, s.backend.Update(t.Context(), dirty.Handle, pool.Change{Scrub: true}))

@@ -90,10 +90,10 @@ func TestSurveyCostsTheSameForAnyNumberOfHosts(t *testing.T) {
 		sites, err := s.backend.Survey(t.Context(), pool.Spec{SubnetIDs: first}, hosts)
 		require.NoError(t, err)
 		assert.Equal(t, []pool.Site{
-			{Reaches: pool.Yes, SubnetIDs: first, HasAddress: pool.Yes},
-			{Reaches: pool.Yes, HasAddress: pool.No}, // on another segment
-			{Reaches: pool.No},                       // dead
-			{Reaches: pool.No},                       // unknown to Neutron
+			{Reaches: pool.VerdictYes, SubnetIDs: first, HasAddress: pool.VerdictYes},
+			{Reaches: pool.VerdictYes, HasAddress: pool.VerdictNo}, // on another segment
+			{Reaches: pool.VerdictNo}, // dead
+			{Reaches: pool.VerdictNo}, // unknown to Neutron
 		}, sites[:4])
 	}), 6)
 }
@@ -101,7 +101,7 @@ func TestSurveyCostsTheSameForAnyNumberOfHosts(t *testing.T) {
 func TestSurveyIsNotMisledByAGatewayPort(t *testing.T) {
 	s := newSite(t, neutronfake.NetworkOpts{CIDRs: []string{"10.0.0.0/30"}})
 	s.send(http.MethodPost, "ports", "port", map[string]any{"network_id": s.network.ID, "fixed_ips": []any{map[string]string{"ip_address": "10.0.0.1"}}})
-	for _, want := range []pool.Verdict{pool.Yes, pool.No} {
+	for _, want := range []pool.Verdict{pool.VerdictYes, pool.VerdictNo} {
 		sites, err := s.backend.Survey(t.Context(), s.spec, []string{host})
 		require.NoError(t, err)
 		assert.Equal(t, want, sites[0].HasAddress)

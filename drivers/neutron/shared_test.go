@@ -106,9 +106,9 @@ func checkRoutedMoves(t *testing.T, b *neutron.Backend, site routedSite) {
 	sites, err := b.Survey(ctx, spec, site.hosts)
 	require.NoError(t, err)
 	assert.Equal(t, []pool.Site{
-		{Reaches: pool.Yes, SubnetIDs: site.subnetIDs[:1], HasAddress: pool.No},
-		{Reaches: pool.Yes, SubnetIDs: site.subnetIDs[1:], HasAddress: pool.Yes},
-		{Reaches: pool.No},
+		{Reaches: pool.VerdictYes, SubnetIDs: site.subnetIDs[:1], HasAddress: pool.VerdictNo},
+		{Reaches: pool.VerdictYes, SubnetIDs: site.subnetIDs[1:], HasAddress: pool.VerdictYes},
+		{Reaches: pool.VerdictNo},
 	}, sites)
 
 	placed := resolve(t, b, pool.Spec{Host: large, NetworkID: site.networkID})
@@ -154,5 +154,5 @@ func checkMemberIsRefused(t *testing.T, admin, member *gophercloud.ServiceClient
 
 	sites, err := b.Survey(t.Context(), spec, []string{spec.Host})
 	require.NoError(t, err)
-	assert.Equal(t, []pool.Site{{Reaches: pool.Unknown, SubnetIDs: target.Spec.SubnetIDs, HasAddress: pool.Yes}}, sites)
+	assert.Equal(t, []pool.Site{{Reaches: pool.VerdictUnknown, SubnetIDs: target.Spec.SubnetIDs, HasAddress: pool.VerdictYes}}, sites)
 }

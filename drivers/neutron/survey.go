@@ -32,10 +32,10 @@ func (b *Backend) Survey(ctx context.Context, spec pool.Spec, hosts []string) ([
 	for i, name := range hosts {
 		reaches, reachable := layout.reach(name)
 		if host, known := layout.hosts[name]; known && !host.Alive {
-			reaches = pool.No
+			reaches = pool.VerdictNo
 		}
 		sites[i].Reaches = reaches
-		if reaches != pool.No && len(reachable) > 0 {
+		if reaches != pool.VerdictNo && len(reachable) > 0 {
 			usable := b.api.Usable(spec, reachable)
 			sites[i].SubnetIDs, sites[i].HasAddress = usable.IDs(), room.HasAddress(spec, usable)
 		}
@@ -109,19 +109,19 @@ func (t *topology) reach(name string) (pool.Verdict, neutronapi.Subnets) {
 	wired := func(physnet string) bool { return physnet == "" || slices.Contains(host.PhysicalNetworks, physnet) }
 	switch {
 	case len(t.hosts) > 0 && !known:
-		return pool.No, nil
+		return pool.VerdictNo, nil
 	case !network.Routed() && (!known || network.Type == ""):
-		return pool.Unknown, network.Subnets
+		return pool.VerdictUnknown, network.Subnets
 	case !network.Routed() && wired(network.PhysicalNetwork):
-		return pool.Yes, network.Subnets
+		return pool.VerdictYes, network.Subnets
 	case !network.Routed():
-		return pool.No, nil
+		return pool.VerdictNo, nil
 	case !known || !t.knowsSegments():
-		return pool.Unknown, nil
+		return pool.VerdictUnknown, nil
 	}
 	subnets := network.Subnets.Where(func(s *neutronapi.Subnet) bool { return wired(t.physnets[s.SegmentID]) })
 	if len(subnets) == 0 {
-		return pool.No, nil
+		return pool.VerdictNo, nil
 	}
-	return pool.Yes, subnets
+	return pool.VerdictYes, subnets
 }

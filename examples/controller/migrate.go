@@ -61,7 +61,7 @@ func dryRun(ctx context.Context, o *options, api client.Reader, out io.Writer) e
 	if err != nil {
 		return err
 	}
-	report, err := pools.DryRun(ctx)
+	report, err := pools.DryRunReconcile(ctx)
 	if err != nil {
 		return fmt.Errorf("compare with Neutron: %w", err)
 	}

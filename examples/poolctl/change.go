@@ -73,7 +73,7 @@ func (t *tool) reconcileCommand() *cobra.Command {
 		RunE: t.action(func(ctx context.Context, _ []string) error {
 			reconcile := t.client.Reconcile
 			if dryRun {
-				reconcile = t.client.DryRun
+				reconcile = t.client.DryRunReconcile
 			}
 			var report pooladmin.Report
 			err := t.withProgress(func() string { return "comparing with Neutron" }, func() (err error) {

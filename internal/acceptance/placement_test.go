@@ -60,9 +60,9 @@ func fullSegment(t *testing.T, s *stage) {
 		fits, err := s.FilterHosts(s.ctx(), pool.Request{Owner: owner, Spec: spec}, []string{full, free, apart})
 		require.NoError(t, err)
 		assert.Equal(t, []pool.HostFit{
-			{Host: full, Fits: pool.No, Reason: pool.MisfitSegmentFull},
-			{Host: free, Fits: pool.Yes},
-			{Host: apart, Fits: pool.No, Reason: pool.MisfitNoSegment},
+			{Host: full, Fits: pool.VerdictNo, Reason: pool.MisfitSegmentFull},
+			{Host: free, Fits: pool.VerdictYes},
+			{Host: apart, Fits: pool.VerdictNo, Reason: pool.MisfitNoSegment},
 		}, fits, owner)
 	}
 

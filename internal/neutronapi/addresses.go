@@ -132,20 +132,20 @@ func (c *Client) Room(ctx context.Context, network *Network) (Room, error) {
 // HasAddress says whether the usable subnets can address one more port of a Spec.
 func (r Room) HasAddress(spec pool.Spec, usable Subnets) pool.Verdict {
 	if len(usable) == 0 || len(usable) < len(spec.SubnetIDs) {
-		return pool.No
+		return pool.VerdictNo
 	}
 	needs := usable.Choices()
 	if len(spec.SubnetIDs) > 0 {
 		needs = slices.Collect(slices.Chunk(usable, 1))
 	}
-	verdict := pool.Yes
+	verdict := pool.VerdictYes
 	for _, anyOf := range needs {
 		switch {
 		case slices.ContainsFunc(anyOf, func(s *Subnet) bool { return r[s.ID] > 0 }):
 		case slices.ContainsFunc(anyOf, func(s *Subnet) bool { _, counted := r[s.ID]; return !counted }):
-			verdict = pool.Unknown
+			verdict = pool.VerdictUnknown
 		default:
-			return pool.No
+			return pool.VerdictNo
 		}
 	}
 	return verdict

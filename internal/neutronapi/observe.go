@@ -86,7 +86,7 @@ func (c *Client) describe(p *Port, network *Network, shared interner) pool.Obser
 			Port: pool.Port{ID: p.ID, Active: p.Status == "ACTIVE", VIFType: shared.text(p.VIFType), VIFDetails: shared.object(p.VIFDetails)},
 		},
 		Name: shared.text(p.Name), Description: shared.text(p.Description), Tags: shared.set(p.Tags),
-		Attached: p.DeviceID != "" || p.Trunk != nil || isNetworkOwner(p.DeviceOwner),
+		InUse: p.DeviceID != "" || p.Trunk != nil || isNetworkOwner(p.DeviceOwner),
 	}
 	for _, r := range c.residue(p, p.Description) {
 		o.Residue = append(o.Residue, r.attribute)
@@ -101,7 +101,7 @@ func (c *Client) describe(p *Port, network *Network, shared interner) pool.Obser
 		o.Spec.Host = shared.text(p.Host)
 		o.Defect = cmp.Or(p.bindingDefect(), o.Defect)
 		if p.LooksLikeSubport() {
-			o.Attached, o.Spoiled = true, "is a subport of a trunk"
+			o.InUse, o.Spoiled = true, "is a subport of a trunk"
 		}
 	}
 	if mayWait := !c.driver.Subports && p.Host == "" && network != nil && network.Routed(); o.Defect == nil && len(p.FixedIPs) == 0 && !mayWait {

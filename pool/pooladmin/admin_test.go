@@ -140,7 +140,7 @@ func TestADryRunReportsWhatAReconcileThenDoes(t *testing.T) {
 	lost := f.fake.Ports()[0].ID
 	require.NoError(t, f.fake.DeletePort(lost))
 
-	for i, reconcile := range []func(context.Context) (pooladmin.Report, error){f.client.DryRun, f.client.Reconcile} {
+	for i, reconcile := range []func(context.Context) (pooladmin.Report, error){f.client.DryRunReconcile, f.client.Reconcile} {
 		report, err := reconcile(ctx)
 		require.NoError(t, err)
 		require.Len(t, report.Findings, 1)

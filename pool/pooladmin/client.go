@@ -51,8 +51,8 @@ func (c *Client) Free(ctx context.Context, s Selector) error {
 // Reconcile is [pool.Manager.Reconcile].
 func (c *Client) Reconcile(ctx context.Context) (Report, error) { return c.reconcile(ctx, false) }
 
-// DryRun is [pool.Manager.DryRun].
-func (c *Client) DryRun(ctx context.Context) (Report, error) { return c.reconcile(ctx, true) }
+// DryRunReconcile is [pool.Manager.DryRunReconcile].
+func (c *Client) DryRunReconcile(ctx context.Context) (Report, error) { return c.reconcile(ctx, true) }
 
 func (c *Client) reconcile(ctx context.Context, dryRun bool) (Report, error) {
 	var report Report

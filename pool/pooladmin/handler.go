@@ -158,7 +158,7 @@ func (a admin) free(ctx context.Context, s Selector) error {
 
 func (a admin) reconcile(ctx context.Context, req reconcileRequest) (Report, error) {
 	if req.DryRun {
-		report, err := a.manager.DryRun(ctx)
+		report, err := a.manager.DryRunReconcile(ctx)
 		return newReport(report, true), err
 	}
 	if err := a.requireRunning(); err != nil {

@@ -48,7 +48,7 @@ func bindMovesTheSamePort(t *testing.T, s *session) {
 	for _, host := range hosts {
 		moved, err := binder.Bind(s.ctx, port.Handle, pool.Move{Placement: pool.Placement{Host: host}, KeepAddresses: true})
 		if errors.Is(err, pool.ErrUnsupported) {
-			t.Skip("the Spec's driver does not bind") // a Router has the method for all its drivers
+			t.Skip("the Spec's driver does not bind") // a Dispatcher has the method for all its drivers
 		}
 		require.NoError(t, err, "to %q", host)
 		assert.NoError(t, moved.Defect, "to %q", host)
@@ -87,17 +87,17 @@ func surveyAnswersForEachHost(t *testing.T, s *session) {
 	sites, err := ability[pool.Surveyor](s).Survey(s.ctx, s.Spec, hosts)
 	require.NoError(t, err)
 	require.Len(t, sites, len(hosts))
-	assert.NotEqual(t, pool.Yes, sites[0].Reaches, "a host that does not exist")
-	assert.NotEqual(t, pool.No, sites[1].Reaches)
-	assert.NotEqual(t, pool.No, sites[1].HasAddress)
+	assert.NotEqual(t, pool.VerdictYes, sites[0].Reaches, "a host that does not exist")
+	assert.NotEqual(t, pool.VerdictNo, sites[1].Reaches)
+	assert.NotEqual(t, pool.VerdictNo, sites[1].HasAddress)
 	assert.False(t, sites[1].TrunkFull)
-	if sites[1].Reaches == pool.Yes {
+	if sites[1].Reaches == pool.VerdictYes {
 		assert.NotEmpty(t, sites[1].SubnetIDs)
 	}
 }
 
 func routeAgreesWithResolve(t *testing.T, s *session) {
-	driver, err := ability[pool.Router](s).Route(s.ctx, s.Spec.Host)
+	driver, err := ability[pool.Dispatcher](s).DriverFor(s.ctx, s.Spec.Host)
 	require.NoError(t, err)
 	assert.Equal(t, s.target.Driver, driver)
 }

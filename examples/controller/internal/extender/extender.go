@@ -99,7 +99,7 @@ func (e Extender) judge(ctx context.Context, pod *corev1.Pod, nodes []string) (m
 			return nil, fmt.Errorf("judge the nodes: %w", err)
 		}
 		for i, fit := range fits {
-			if fit.Fits == pool.No && (!isFull(fit.Reason) || e.knowsIdlePorts()) {
+			if fit.Fits == pool.VerdictNo && (!isFull(fit.Reason) || e.knowsIdlePorts()) {
 				candidates[i].refuse(fit.Reason)
 			}
 			// One port is all the pod can use; counting more would pile pods on a node.

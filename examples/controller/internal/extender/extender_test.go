@@ -25,13 +25,13 @@ import (
 
 // fits is keyed by network and host. What it leaves out is unknown.
 var fits = map[string]pool.HostFit{
-	"a/host-warm":    {Fits: pool.Yes, Warm: 7},
-	"b/host-warm":    {Fits: pool.Yes, Warm: 1},
-	"a/host-half":    {Fits: pool.Yes, Warm: 50},
-	"a/host-full":    {Fits: pool.Yes},
-	"b/host-full":    {Fits: pool.No, Reason: pool.MisfitSegmentFull},
-	"a/host-outside": {Fits: pool.No, Reason: pool.MisfitNoSegment},
-	"b/host-outside": {Fits: pool.No, Reason: pool.MisfitSegmentFull},
+	"a/host-warm":    {Fits: pool.VerdictYes, Warm: 7},
+	"b/host-warm":    {Fits: pool.VerdictYes, Warm: 1},
+	"a/host-half":    {Fits: pool.VerdictYes, Warm: 50},
+	"a/host-full":    {Fits: pool.VerdictYes},
+	"b/host-full":    {Fits: pool.VerdictNo, Reason: pool.MisfitSegmentFull},
+	"a/host-outside": {Fits: pool.VerdictNo, Reason: pool.MisfitNoSegment},
+	"b/host-outside": {Fits: pool.VerdictNo, Reason: pool.MisfitSegmentFull},
 }
 
 func wanting(networks ...string) extender.Extender {
