@@ -8,7 +8,7 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"slices"
-	"sync/atomic"
+	"sync"
 	"testing"
 	"time"
 
@@ -57,19 +57,20 @@ func warmPods(b *testing.B, k *labtest.Cluster, node, host string) {
 	c := k.StartController("--config-file", conf, "--subnets", network.SubnetIDs[0], "--cool-down=0", "--prewarm=0")
 	// The default minimum on top, so that no refill falls due.
 	require.NoError(b, pooladmin.NewClient(c.Socket).Populate(b.Context(), pooladmin.Population{Hosts: []string{host}, Count: burstSize + 5}))
-	require.Positive(b, neutron.others.Load(), "the controller does not use the counting proxy")
+	setUp, _ := neutron.take()
+	require.NotEmpty(b, setUp, "the controller does not use the counting proxy")
 
 	var controlled, alone []time.Duration
 	var sample *v1.PodPort
-	var checks int64
+	var checks int
 	for range rounds {
 		awaitRest(b, k, c, 0)
-		neutron.others.Store(0)
-		neutron.checks.Store(0)
+		neutron.take()
 		var took time.Duration
 		took, sample = burst(b, k, namespace, node, func(*corev1.Pod) error { return nil })
-		require.Zero(b, neutron.others.Load(), "Neutron requests")
-		checks += neutron.checks.Load()
+		requests, statusChecks := neutron.take()
+		require.Empty(b, requests, "Neutron got requests")
+		checks += statusChecks
 		controlled = append(controlled, took)
 		clearPods(b, k, namespace)
 	}
@@ -142,8 +143,30 @@ func median(times []time.Duration) float64 {
 
 // requestCounter is a proxy in front of Neutron.
 type requestCounter struct {
-	url            string
-	checks, others atomic.Int64
+	url string
+
+	mu           sync.Mutex
+	requests     []string
+	statusChecks int
+}
+
+func (c *requestCounter) note(r *http.Request) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if slices.Equal(r.URL.Query()["fields"], []string{"id", "status"}) {
+		c.statusChecks++
+	} else {
+		c.requests = append(c.requests, r.Method+" "+r.URL.String())
+	}
+}
+
+// take returns what has arrived since the last call.
+func (c *requestCounter) take() (requests []string, statusChecks int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	requests, statusChecks = c.requests, c.statusChecks
+	c.requests, c.statusChecks = nil, 0
+	return requests, statusChecks
 }
 
 func countRequests(b *testing.B, k *labtest.Cluster) *requestCounter {
@@ -151,11 +174,7 @@ func countRequests(b *testing.B, k *labtest.Cluster) *requestCounter {
 	require.NoError(b, err)
 	proxy, counter := httputil.NewSingleHostReverseProxy(target), &requestCounter{}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if fields := r.URL.Query()["fields"]; slices.Equal(fields, []string{"id", "status"}) {
-			counter.checks.Add(1)
-		} else {
-			counter.others.Add(1)
-		}
+		counter.note(r)
 		proxy.ServeHTTP(w, r)
 	}))
 	b.Cleanup(server.Close)
