@@ -39,8 +39,9 @@ type claim struct {
 
 // A request is the last thing asked of the pool for one interface.
 type request struct {
-	spec pool.Spec
-	err  error
+	spec    pool.Spec
+	granted bool
+	err     error
 	retry
 }
 
@@ -70,7 +71,7 @@ func (c *claim) ask(ctx context.Context, pools *pool.Manager, name string, spec 
 	lease, err := pools.TryAcquire(ctx, pool.Request{Owner: c.pod.Owner(name), Spec: spec})
 	switch {
 	case err == nil:
-		*req = request{spec: spec}
+		*req = request{spec: spec, granted: true}
 	case !errors.Is(err, pool.ErrNotReady):
 		req.err = err
 		req.postpone()

@@ -66,7 +66,7 @@ func (r *Reconciler) refresh(ctx context.Context, pod *corev1.Pod, c *claim, nam
 		return pool.Lease{}, fmt.Errorf("%w, or claimed by another pod too; delete the pod", pool.ErrPortGone)
 	case !ok:
 		return r.replace(ctx, pod, c, name)
-	case groups == nil || hasGroups(lease.Spec, groups):
+	case groups == nil || c.settled(name, lease, groups):
 		return lease, nil
 	}
 	regrouped, err := c.ask(ctx, r.Pool, name, groups.Apply(lease.Spec))
@@ -79,7 +79,15 @@ func (r *Reconciler) refresh(ctx context.Context, pod *corev1.Pod, c *claim, nam
 	return regrouped, nil
 }
 
-// hasGroups is false for Neutron's default group, whose id only the pool knows.
+// settled goes by the last request if there was one, because a lease spells out
+// Neutron's default group, and asking the pool about that can cost a lookup.
+func (c *claim) settled(name string, lease pool.Lease, groups *plan.Groups) bool {
+	if req := c.requests[name]; req != nil {
+		return req.granted && hasGroups(req.spec, groups)
+	}
+	return hasGroups(lease.Spec, groups)
+}
+
 func hasGroups(spec pool.Spec, groups *plan.Groups) bool {
 	return spec.Security == groups.Security && sets.New(spec.SecurityGroupIDs...).Equal(sets.New(groups.SecurityGroupIDs...))
 }

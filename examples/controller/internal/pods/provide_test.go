@@ -55,9 +55,11 @@ func TestPodOnAVMGetsAnActiveSubport(t *testing.T) {
 
 func TestWarmPodCostsOneWriteAndNoNeutronRequestOrEvent(t *testing.T) {
 	scenario(t, func(t *testing.T, h *harness) {
+		h.Planner.Conf.Spec.SecurityGroupIDs = nil // the default group has to be looked up
 		spec := h.Planner.Conf.Spec
 		spec.Host = "node-1"
 		require.NoError(t, h.Pool.Prewarm(t.Context(), spec, 1))
+		rig.Pass(2 * time.Minute) // the driver's lookups are no longer fresh
 		writes := 0
 		h.reconciler.OnRecorded = func(*v1.PodPort) { writes++ }
 		h.Neutron.ResetCalls()
