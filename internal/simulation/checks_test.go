@@ -227,6 +227,7 @@ func (w *world) scarcities() (errs []error) {
 var goneErrors = []error{pool.ErrPortGone, pool.ErrBinding}
 
 func (t *tenant) checkAcquireError(err error) {
+	defer func() { t.askedBefore = true }()
 	if t.portID != "" {
 		t.checkLeaseError(err)
 		return
@@ -234,7 +235,7 @@ func (t *tenant) checkAcquireError(err error) {
 	allowed := append(t.scarcities(), pool.ErrDrained)
 	for id, h := range t.ports {
 		// A turn that was kept, or a name that a successor found, is a lease it has not heard of yet.
-		if h.deleted && err != nil && strings.Contains(err.Error(), id) && strings.Contains(err.Error(), t.Owner) {
+		if h.deleted && t.askedBefore && err != nil && strings.Contains(err.Error(), id) {
 			t.forsaken[t.Owner] = true
 			allowed = append(allowed, goneErrors...)
 		}

@@ -23,7 +23,7 @@ type tenant struct {
 	// groups and hosts are what the port may show: one of each after a call that
 	// succeeded, and more while the fate of a write is open.
 	groups, hosts []string
-	moved         bool
+	askedBefore   bool
 	// paired says that it added address pairs, which rule out SecurityOff.
 	paired bool
 }
@@ -84,6 +84,7 @@ func (t *tenant) poll() (lease pool.Lease, err error) {
 			t.checkAcquireError(err)
 			break
 		}
+		t.askedBefore = true
 		t.sleep(t.dice.upTo(time.Second))
 	}
 	return lease, err
@@ -185,7 +186,7 @@ func (t *tenant) bind(host string) {
 	before := slices.Clone(t.hosts)
 	_ = t.cloud.Unplug(t.portID)
 	// From now on it names no host in an Acquire, which could contradict the lease.
-	t.hosts, t.Host, t.moved = append(t.hosts, host), "", true
+	t.hosts, t.Host = append(t.hosts, host), ""
 	var lease pool.Lease
 	err := t.call(t.Owner, fmt.Sprintf("Bind %q", host), t.dice.patience(), func(ctx context.Context, m *pool.Manager) (err error) {
 		lease, err = m.Bind(ctx, t.Owner, pool.Placement{Host: host})
