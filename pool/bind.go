@@ -112,7 +112,7 @@ func (m *Manager) rebind(class gate.Class, p *port, to Placement) (defect, err e
 func (m *Manager) observeLeased(p *port, seen *Observation) {
 	wanted := p.spec.filter()
 	m.observe(p, seen)
-	if p.origin.isOurs() && !wanted.equal(seen.Spec.filter()) {
+	if p.keepsOurGroups() && !wanted.equal(seen.Spec.filter()) {
 		p.setSpec(seen.Spec.withFilter(wanted))
 		p.groupsUnsure = true
 	}

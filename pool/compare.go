@@ -121,14 +121,12 @@ func (s *sweep) checkLeased(c *claim, seen *Observation) {
 // The rest is its owner's business until the release.
 func (s *sweep) drift(c *claim, seen *Observation) (change Change, differs []string) {
 	m, p := s.m, c.port
-	if !p.origin.isOurs() {
-		return change, nil
-	}
-	if !seen.Spec.filter().equal(p.spec.filter()) {
+	if p.keepsOurGroups() && !seen.Spec.filter().equal(p.spec.filter()) {
 		differs = append(differs, "security")
 	}
-	if p.unmarked {
-		return change, differs // as Kuryr left it, so that Kuryr could return
+	// An adopted port stays as Kuryr left it, so that Kuryr could return.
+	if p.unmarked || !p.origin.isOurs() {
+		return change, differs
 	}
 	if (m.namesAreRecord() || m.cfg.NamePorts) && seen.Name != c.owner {
 		change.Name, differs = &c.owner, append(differs, "name")

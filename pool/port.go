@@ -66,8 +66,9 @@ type port struct {
 	tainted, doomed bool
 	// groupsUnsure says that Neutron may have other groups than spec.
 	groupsUnsure bool
-	// hostUnsure says that a binding of unknown outcome may yet move it.
-	hostUnsure bool
+	// hostUnsure says that a binding of unknown outcome may yet move it, and
+	// groupsLate that such an update may yet change its groups.
+	hostUnsure, groupsLate bool
 	// fresh says that it comes from a create's reply and has not been idle yet.
 	fresh bool
 	// bornActive says that it was ACTIVE before it was plugged, as on some
@@ -99,6 +100,10 @@ func (p *port) checkWritable() error {
 	}
 	return nil
 }
+
+// keepsOurGroups reports whether other groups in Neutron are a fault to repair.
+// A lent port's are its lender's business, unless they may be our own late write.
+func (p *port) keepsOurGroups() bool { return p.origin.isOurs() || p.groupsLate }
 
 // changedSince reports whether a listing begun at that tick may be out of date.
 func (p *port) changedSince(tick uint64) bool { return p.busy > 0 || p.revision > tick }

@@ -72,7 +72,9 @@ func (m *Manager) update(class gate.Class, p *port, change Change) error {
 	m.lock()
 	defer m.unlock()
 	if err != nil {
-		if !mayStillLand(err) {
+		if mayStillLand(err) {
+			p.groupsLate = p.groupsLate || change.Filter != nil
+		} else {
 			p.groupsUnsure = wasUnsure
 		}
 		m.writeFailed(p, err)
