@@ -2,6 +2,7 @@ package pool_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -119,5 +120,23 @@ func TestLentPortIsNotAdoptedThoughAdoptCoversIt(t *testing.T) {
 		r.drain(pool.Selector{All: true})
 
 		assert.True(t, r.exists(own.ID))
+	})
+}
+
+func TestLentPortGetsItsGroupsBackAfterOurOwnLateWrite(t *testing.T) {
+	onBareMetal(t, func(t *testing.T, r *rig) {
+		r.useStore()
+		r.start()
+		own := r.fake.AddPort(neutronfake.PortOpts{NetworkID: r.network.ID})
+		r.lend("a", own.ID, r.spec.Host).lease()
+		earlier := r.fake.AddSecurityGroup(neutronfake.SecurityGroupOpts{}).ID
+		later := r.fake.AddSecurityGroup(neutronfake.SecurityGroupOpts{}).ID
+
+		r.fake.Inject(neutronfake.OpUpdatePort, 1, neutronfake.Fault{Effect: neutronfake.AppliedLate, Delay: 10 * time.Second})
+		require.NoError(t, r.SetSecurityGroups(r.ctx(), "a", []string{earlier}))
+		require.NoError(t, r.SetSecurityGroups(r.ctx(), "a", []string{later}))
+		r.pass(time.Minute)
+
+		assert.Equal(t, []string{later}, r.port(own.ID).SecurityGroupIDs)
 	})
 }
