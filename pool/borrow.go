@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/portpool/portpool/pool/internal/gate"
 )
@@ -23,7 +24,29 @@ func (m *Manager) borrow(t *turn) {
 	// Entered before it is read, so that nobody else can ask for it meanwhile.
 	p := m.enter(&Observation{Handle: Handle{Port: Port{ID: id}}}, m.outside, leased)
 	p.origin, p.claim, t.claim.port = lent, t.claim, p
-	m.write(p, &t.effort, func(ctx context.Context) error { return m.prepareLent(ctx, t, p) }, func(err error) { m.conclude(t, err) })
+	settled := m.unsettledLent[id]
+	m.write(p, &t.effort, func(ctx context.Context) error {
+		if time.Now().Before(settled) && !sleep(ctx, time.Until(settled), nil) {
+			return ctx.Err()
+		}
+		return m.prepareLent(ctx, t, p)
+	}, func(err error) { m.conclude(t, err) })
+}
+
+// handBack forgets a port that is not ours. It cannot be deleted if it is
+// tainted, so its next lease waits instead, or a late unbind could hit that.
+func (m *Manager) handBack(p *port) {
+	m.move(p, gone)
+	if !p.tainted {
+		return
+	}
+	id, settled := p.ID, m.now.Add(m.cfg.CallTimeout)
+	m.unsettledLent[id] = settled
+	m.after(m.cfg.CallTimeout, func() {
+		if m.unsettledLent[id].Equal(settled) {
+			delete(m.unsettledLent, id)
+		}
+	})
 }
 
 func (m *Manager) prepareLent(ctx context.Context, t *turn, p *port) error {

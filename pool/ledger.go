@@ -20,7 +20,10 @@ type ledger struct {
 	total [portStates]int
 	// buried has the ports that went while a listing was under way, or is nil.
 	buried map[string]struct{}
-	agenda agenda
+	// unsettledLent has, for lent ports that were given back with a write still
+	// in doubt, the time by which that has landed.
+	unsettledLent map[string]time.Time
+	agenda        agenda
 	// vifDetails is the last one seen; most ports have the same.
 	vifDetails json.RawMessage
 
@@ -46,7 +49,7 @@ type ledger struct {
 
 func newLedger() ledger {
 	return ledger{
-		ports: map[string]*port{},
+		ports: map[string]*port{}, unsettledLent: map[string]time.Time{},
 		pools: map[Key]*keyedPool{}, byHost: map[string][]*keyedPool{}, aliases: map[Key]*keyedPool{},
 		outside: &keyedPool{spec: &Spec{}, size: Size{NoPool: true}},
 		claims:  map[string]*claim{}, turns: map[*turn]struct{}{}, refusals: map[string]*turn{},

@@ -195,7 +195,7 @@ func (m *Manager) takeBack(p *port, used bool) {
 	p.home.lastUsed, p.Active = m.now, p.Active && p.isSubport()
 	switch {
 	case !p.origin.isOurs():
-		m.move(p, gone)
+		m.handBack(p)
 	case !p.isReusable():
 		m.discard(p)
 	case used:
