@@ -140,3 +140,19 @@ func TestLentPortGetsItsGroupsBackAfterOurOwnLateWrite(t *testing.T) {
 		assert.Equal(t, []string{later}, r.port(own.ID).SecurityGroupIDs)
 	})
 }
+
+func TestLateUnbindOfALentPortMissesItsNextLease(t *testing.T) {
+	onBareMetal(t, func(t *testing.T, r *rig) {
+		r.useStore()
+		r.start()
+		own := r.fake.AddPort(neutronfake.PortOpts{NetworkID: r.network.ID})
+		r.lend("a", own.ID, r.spec.Host).lease()
+
+		r.fake.Inject(neutronfake.OpUpdatePort, 1, neutronfake.Fault{Effect: neutronfake.AppliedLate, Delay: 20 * time.Second})
+		r.release("a")
+		r.lend("b", own.ID, r.spec.Host).lease()
+		r.pass(time.Minute)
+
+		assert.Equal(t, r.spec.Host, r.port(own.ID).Host)
+	})
+}
