@@ -148,6 +148,9 @@ func (m *Manager) ask(ctx context.Context, req Request, blocking bool) (a answer
 	case t.over && t.err != nil:
 		return answer{}, t.err
 	case t.over:
+		if t.lease == nil {
+			m.spareTurn = t
+		}
 		return answer{lease: t.claim.lease()}, nil
 	case blocking:
 		m.outliveCall(t)

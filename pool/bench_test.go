@@ -13,6 +13,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/portpool/portpool/drivers/neutron"
+	"github.com/portpool/portpool/neutronfake"
 	"github.com/portpool/portpool/pool"
 )
 
@@ -187,4 +189,44 @@ func worstAcquireDuringReconcile(b *testing.B, m *pool.Manager, specs []pool.Spe
 	}
 	require.NoError(b, <-reconciled)
 	return worst
+}
+
+// BenchmarkRecoveryOnTheFake is BenchmarkScale's recovery through the bare-metal
+// driver. It includes the fake's time to answer.
+func BenchmarkRecoveryOnTheFake(b *testing.B) {
+	var tenth, full []float64
+	for b.Loop() {
+		tenth, full = append(tenth, recoverOnTheFake(b, 500)), append(full, recoverOnTheFake(b, 5000))
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(medianOf(full), "ms/recover")
+	b.ReportMetric(medianOf(full)/medianOf(tenth), "x-recover")
+}
+
+func recoverOnTheFake(b *testing.B, hosts int) float64 {
+	fake := neutronfake.New()
+	defer fake.Close()
+	network := fake.AddNetwork(neutronfake.NetworkOpts{CIDRs: []string{"10.0.0.0/12"}})
+	var held []pool.Holding
+	for n := range 35 * hosts {
+		port := fake.AddPort(neutronfake.PortOpts{
+			NetworkID: network.ID, Host: fmt.Sprint("worker-", n/35), DeviceOwner: "compute:kuryr", Name: pool.IdleName,
+			Description: pool.Mark{ID: memoryID, Driver: neutron.Name, Record: pool.RecordHeld}.String(),
+		})
+		if n%35 < 30 {
+			held = append(held, pool.Holding{Owner: podOwner(n), PortID: port.ID})
+		}
+	}
+	cfg := newMemoryCluster(0, 0, 0).config()
+	cfg.Held = func(context.Context) ([]pool.Holding, error) { return held, nil }
+	backend, err := neutron.NewBackend(fake.Client())
+	require.NoError(b, err)
+
+	runtime.GC()
+	start := time.Now()
+	m, stop := runManager(b, backend, cfg)
+	defer stop()
+	took := millisSince(start)
+	require.Equal(b, pool.Counts{Leased: 30 * hosts, Idle: 5 * hosts}, m.Stats().Ports)
+	return took
 }

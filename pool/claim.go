@@ -84,7 +84,10 @@ func (t *turn) isFor(req Request, asked Key) bool {
 func (t *turn) isPolled() bool { return t.timer != nil }
 
 func (m *Manager) beginTurn(c *claim, req Request, asked Key) *turn {
-	c.turn = &turn{claim: c, req: req, asked: asked, since: m.now, stage: WaitWriting}
+	if c.turn, m.spareTurn = m.spareTurn, nil; c.turn == nil {
+		c.turn = new(turn)
+	}
+	*c.turn = turn{claim: c, req: req, asked: asked, since: m.now, stage: WaitWriting}
 	return c.turn
 }
 

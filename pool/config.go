@@ -60,7 +60,8 @@ type Config struct {
 
 	// MaxCalls is the most calls to Neutron at once. 0 means 8.
 	MaxCalls int
-	// MaxCallsPerPool is the most creates at once for one pool's waiters. 0 means 2.
+	// MaxCallsPerPool is the most creates at once for one pool's waiters. 0 means 4;
+	// with fewer, they too often land on one of Neutron's API workers.
 	MaxCallsPerPool int
 	// CallTimeout is the deadline of a call, which gets a tenth more for each
 	// port it writes. 0 means 30 seconds.
@@ -117,7 +118,7 @@ func DefaultConfig(id string) Config {
 
 func (c Config) withDefaults() Config {
 	c.MaxCalls = cmp.Or(c.MaxCalls, 8)
-	c.MaxCallsPerPool = cmp.Or(c.MaxCallsPerPool, 2)
+	c.MaxCallsPerPool = cmp.Or(c.MaxCallsPerPool, 4)
 	c.CallTimeout = cmp.Or(c.CallTimeout, 30*time.Second)
 	c.SettleTimeout = cmp.Or(c.SettleTimeout, time.Minute)
 	c.ReconcileEvery = cmp.Or(c.ReconcileEvery, 5*time.Minute)

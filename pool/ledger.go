@@ -43,6 +43,9 @@ type ledger struct {
 	refusals  map[string]*turn
 	resolving map[Key][]*turn
 	turnMoved signal
+	// spareTurn ended at once, so nothing refers to it. Reusing it halves what a
+	// warm Acquire allocates.
+	spareTurn *turn
 
 	hits, misses, stuck uint64
 }

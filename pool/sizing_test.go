@@ -75,7 +75,7 @@ func TestBurstIsServedByBulkCallsOfAtMostABatch(t *testing.T) {
 
 		assert.Len(t, r.ports(), 42)
 		assert.Equal(t, r.cfg.Batch, slices.Max(r.creates()))
-		assert.LessOrEqual(t, len(r.creates()), 8)
+		assert.LessOrEqual(t, len(r.creates()), 12)
 	})
 }
 

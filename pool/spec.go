@@ -93,7 +93,9 @@ func sortedSet(ids []string) []string {
 	if len(ids) == 0 {
 		return nil
 	}
-	ids = slices.Clone(ids)
+	if ids = slices.Clone(ids); len(ids) == 1 {
+		return ids
+	}
 	slices.Sort(ids)
 	return slices.Compact(ids)
 }

@@ -23,13 +23,12 @@ func (s *sweep) restoreLeases(yield func()) (owners map[string]int) {
 		m.ports, m.claims = make(map[string]*port, len(s.listing.ports)), make(map[string]*claim, len(holdings))
 	}
 	s.report.Findings = slices.Grow(s.report.Findings, len(s.listing.ports))
-	owners, ports := make(map[string]int, len(holdings)), make(map[string]int, len(holdings))
-	for _, h := range holdings {
-		owners[h.PortID]++
-		ports[h.Owner]++
-		yield()
-	}
+	owners, ports := tally(holdings, yield)
 	undisputed := len(owners) == len(holdings) && len(ports) == len(holdings)
+	if !undisputed {
+		holdings = withoutRepetitions(holdings)
+		owners, ports = tally(holdings, yield)
+	}
 	for _, h := range holdings {
 		if (undisputed || owners[h.PortID] == 1 && ports[h.Owner] == 1) && validateOwner(h.Owner) == nil {
 			s.restore(h)
@@ -41,9 +40,35 @@ func (s *sweep) restoreLeases(yield func()) (owners map[string]int) {
 	return owners
 }
 
-// record returns who holds which port, without repetitions.
+// tally counts the owners of each port, and the ports of each owner.
+func tally(holdings []Holding, yield func()) (owners, ports map[string]int) {
+	owners, ports = make(map[string]int, len(holdings)), make(map[string]int, len(holdings))
+	for _, h := range holdings {
+		owners[h.PortID]++
+		ports[h.Owner]++
+		yield()
+	}
+	return owners, ports
+}
+
+func withoutRepetitions(holdings []Holding) []Holding {
+	listed := map[[2]string]bool{}
+	return slices.DeleteFunc(holdings, func(h Holding) bool {
+		pair := [2]string{h.Owner, h.PortID}
+		repeated := listed[pair]
+		listed[pair] = true
+		return repeated
+	})
+}
+
+// record returns who holds which port.
 func (s *sweep) record(yield func()) []Holding {
 	holdings := make([]Holding, 0, len(s.holdings))
+	for _, h := range s.holdings {
+		h.PortID = h.portID()
+		holdings = append(holdings, h)
+		yield()
+	}
 	if s.m.namesAreRecord() {
 		for _, seen := range s.listing.ports {
 			if namesAnOwner(seen) {
@@ -51,16 +76,6 @@ func (s *sweep) record(yield func()) []Holding {
 			}
 			yield()
 		}
-		return holdings
-	}
-	listed := make(map[[2]string]bool, len(s.holdings))
-	for _, h := range s.holdings {
-		h.PortID = h.portID()
-		if pair := [2]string{h.Owner, h.PortID}; !listed[pair] {
-			listed[pair] = true
-			holdings = append(holdings, h)
-		}
-		yield()
 	}
 	return holdings
 }

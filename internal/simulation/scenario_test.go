@@ -68,7 +68,7 @@ func newScenario(seed uint64) scenario {
 		ID: deployment, Min: pick(d, 0, 0, 1, 2), Max: pick(d, 0, 0, 2, 4), Batch: pick(d, 1, 2, 3, 6),
 		CoolDown: pick(d, 0, time.Second, settleTime), IdleTTL: pick(d, 0, 0, 20*time.Second),
 		NamePorts: s.held && d.chance(0.25), NoPool: d.chance(0.05), IdleBudget: pick(d, 0, 0, 0, 4),
-		FollowDemand: d.chance(0.1), MaxCalls: pick(d, 1, 3, 8, 8), MaxCallsPerPool: pick(d, 1, 2),
+		FollowDemand: d.chance(0.1), MaxCalls: pick(d, 1, 3, 8, 8), MaxCallsPerPool: pick(d, 1, 2, 4),
 		CallTimeout: settleTime, SettleTimeout: 10 * time.Second, ReconcileEvery: reconcileEvery, TurnTTL: 10 * time.Second,
 	}
 	if d.chance(0.1) {
