@@ -62,6 +62,7 @@ linters:
         - G115 # flags every integer conversion
         - G304 # reading the file that the user names is the job
         - G404 # jitter and simulations need no secure randomness
+        - G706 # slog escapes the values it logs
         - G703 # as G304, for writing
     nolintlint:
       require-explanation: true

@@ -87,7 +87,7 @@ func (s *sweep) checkLeased(c *claim, seen *Observation) {
 		return
 	case p.hostUnsure && seen.Spec.Host != p.spec.Host:
 		if s.found(ActionRepair, seen.Handle, c.owner, "a binding landed late") {
-			m.inBackground(c, func() error { return m.bindBack(p) })
+			m.inBackground(c, func() error { return m.bindBack(c) })
 		}
 		return
 	case seen.Defect != nil:
@@ -137,10 +137,18 @@ func (s *sweep) drift(c *claim, seen *Observation) (change Change, differs []str
 	return change, differs
 }
 
-func (m *Manager) bindBack(p *port) error {
+func (m *Manager) bindBack(c *claim) error {
 	var to Placement
-	m.locked(func() { to.Host = p.spec.Host })
-	_, err := m.rebind(gate.Waiter, p, to)
+	m.locked(func() { to.Host = c.port.spec.Host })
+	_, err := m.rebind(gate.Waiter, c.port, to)
+	if isPermanent(err) && !errors.Is(err, ErrPortGone) {
+		// Its old segment may have filled up. The lease then has to follow the port.
+		m.locked(func() {
+			c.port.hostUnsure = false
+			m.reconcileBy(m.now)
+			m.outbox.emit(Event{Kind: EventPortBroken, Owner: c.owner, PortID: c.port.ID, Err: err})
+		})
+	}
 	return err
 }
 

@@ -23,7 +23,7 @@ import (
 // run blocks until ctx ends or the leadership is lost. Ports stay for the next leader.
 func run(ctx context.Context, o *options) error {
 	for _, warning := range o.conf.Warnings {
-		slog.Warn("check the config file", "warning", warning) //nolint:gosec // the JSON handler escapes it
+		slog.Warn("check the config file", "warning", warning)
 	}
 	cluster, err := connectCluster(o)
 	if err != nil {
