@@ -72,8 +72,6 @@ type call struct {
 	port string
 	// read decodes a successful reply, and refuses one that lacks what was asked for.
 	read func(*json.Decoder) error
-	// long marks a call that keeps an API worker busy for seconds.
-	long bool
 }
 
 var pathWord = regexp.MustCompile(`^[\w-]+$`)
@@ -101,14 +99,7 @@ func (c *Client) do(ctx context.Context, r call) error {
 	if len(r.query) > 0 {
 		target += "?" + r.query.Encode()
 	}
-	var headers map[string]string
-	if r.long {
-		// A kept connection stays with one worker, so two lanes could queue on it for
-		// a whole burst. A new one tends to go to the worker that is free.
-		headers = map[string]string{"Connection": "close"}
-	}
 	reply, err := c.withoutRetries(ctx).Request(ctx, r.method, target, &gophercloud.RequestOpts{
-		MoreHeaders:      headers,
 		JSONBody:         r.body,
 		OkCodes:          []int{http.StatusOK, http.StatusCreated, http.StatusAccepted, http.StatusNoContent},
 		KeepResponseBody: true,

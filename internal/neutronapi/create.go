@@ -107,7 +107,7 @@ func (c *Client) post(ctx context.Context, port newPort, count int) ([]Port, err
 		Ports []Port
 	}
 	err := c.do(ctx, call{
-		op: "create ports", method: http.MethodPost, path: []string{"ports"}, body: body, long: count > 1,
+		op: "create ports", method: http.MethodPost, path: []string{"ports"}, body: body,
 		read: into(&reply, func() bool {
 			if reply.Port != nil {
 				reply.Ports = []Port{*reply.Port}
