@@ -23,7 +23,7 @@ func (l *lab) portOf(pod *corev1.Pod) string { return l.AwaitRecord(pod).Spec.In
 func TestLivePodsReachEachOtherAsTheirOwnGroupsAllow(t *testing.T) {
 	l := newLab(t, settings{"host_routes": []settings{{"destination": "10.60.0.0/16", "nexthop": "10.50.0.254"}}})
 	closed := l.ClosedGroup()
-	l.namespace.Annotations = map[string]string{"portpool.io/allowed-security-groups": closed}
+	l.namespace.Annotations = map[string]string{"portpool.portpool.github.io/allowed-security-groups": closed}
 	require.NoError(t, l.Client.Update(t.Context(), l.namespace))
 	one, two := l.host(1), l.host(2)
 	admin := pooladmin.NewClient(l.startController("--security-group-annotations").Socket)
@@ -46,7 +46,7 @@ func TestLivePodsReachEachOtherAsTheirOwnGroupsAllow(t *testing.T) {
 	require.True(t, server.pings(client, 10))
 	assertTCP(t, client.netns, server.netns, server.address())
 
-	serverPod.Annotations = map[string]string{"portpool.io/security-groups": closed}
+	serverPod.Annotations = map[string]string{"portpool.portpool.github.io/security-groups": closed}
 	require.NoError(t, l.Client.Update(t.Context(), serverPod))
 	l.Await("the closed group blocks pings", func() bool { return !client.pings(server, 2) })
 	assert.True(t, server.pings(client, 10), "the closed pod is still plugged")

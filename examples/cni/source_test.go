@@ -72,7 +72,7 @@ func sendEvent(w http.ResponseWriter, kind watch.EventType, record *v1.PodPort) 
 
 func TestEachPolicyWaitsForItsOwnInterfaces(t *testing.T) {
 	api := apiServing(t, func(w http.ResponseWriter, r *http.Request) {
-		assert.Equal(t, "/apis/portpool.io/v1/podports?fieldSelector=metadata.name%3Duid&watch=true", r.URL.String())
+		assert.Equal(t, "/apis/portpool.portpool.github.io/v1/podports?fieldSelector=metadata.name%3Duid&watch=true", r.URL.String())
 		record := twoPorts()
 		sendEvent(w, watch.Added, record)
 		record.Spec.Interfaces[0].Active = true

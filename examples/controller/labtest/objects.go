@@ -11,7 +11,7 @@ import (
 )
 
 // labelTest marks the namespaces that a test's controller serves.
-const labelTest = "portpool.io/test"
+const labelTest = "portpool.portpool.github.io/test"
 
 // Node makes a bare-metal node. To get ports, name it after a Host.
 func (k *Cluster) Node(name string) *corev1.Node {

@@ -28,7 +28,7 @@ func TestLiveTheControllersAccountIsNoAdmin(t *testing.T) {
 	assert.Equal(t, "system:serviceaccount:portpool-system:portpool-controller", self.Status.UserInfo.Username)
 
 	for right, want := range map[string]bool{
-		"create podports.portpool.io": true, "list pods": true,
+		"create podports.portpool.portpool.github.io": true, "list pods": true,
 		"patch pods": false, "delete pods": false, "patch nodes": false, "patch namespaces": false, "get secrets": false,
 		"update leases.coordination.k8s.io": false, "create customresourcedefinitions.apiextensions.k8s.io": false,
 	} {

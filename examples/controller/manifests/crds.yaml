@@ -8,9 +8,9 @@ metadata:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
-  name: podports.portpool.io
+  name: podports.portpool.portpool.github.io
 spec:
-  group: portpool.io
+  group: portpool.portpool.github.io
   scope: Cluster
   names: {kind: PodPort, plural: podports, singular: podport}
   versions:
@@ -89,9 +89,9 @@ spec:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
-  name: namespacenetworks.portpool.io
+  name: namespacenetworks.portpool.portpool.github.io
 spec:
-  group: portpool.io
+  group: portpool.portpool.github.io
   scope: Cluster
   names: {kind: NamespaceNetwork, plural: namespacenetworks, singular: namespacenetwork}
   versions:

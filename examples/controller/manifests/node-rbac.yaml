@@ -4,7 +4,7 @@ kind: ClusterRole
 metadata:
   name: portpool-node
 rules:
-  - apiGroups: [portpool.io]
+  - apiGroups: [portpool.portpool.github.io]
     resources: [podports]
     verbs: [watch]
 ---

@@ -1,5 +1,5 @@
 # All the rights that the controller needs. It cannot change a pod, node or
-# namespace, and reads no secret. Give nobody else write access to portpool.io.
+# namespace, and reads no secret. Give nobody else write access to portpool.portpool.github.io.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: portpool-controller, namespace: portpool-system}
@@ -14,10 +14,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, watch]
-  - apiGroups: [portpool.io]
+  - apiGroups: [portpool.portpool.github.io]
     resources: [podports]
     verbs: [get, list, watch, create, update, delete]
-  - apiGroups: [portpool.io]
+  - apiGroups: [portpool.portpool.github.io]
     resources: [namespacenetworks]
     verbs: [get, list, watch, create, update, patch, delete]
   - apiGroups: [k8s.cni.cncf.io]

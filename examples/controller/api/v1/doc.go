@@ -17,10 +17,10 @@ import (
 )
 
 // LabelID is on every record, and holds the id of the deployment that wrote it.
-const LabelID = "portpool.io/id"
+const LabelID = "portpool.portpool.github.io/id"
 
 // GroupVersion is the API group and version of the records.
-var GroupVersion = schema.GroupVersion{Group: "portpool.io", Version: "v1"}
+var GroupVersion = schema.GroupVersion{Group: "portpool.portpool.github.io", Version: "v1"}
 
 // AddToScheme registers the records with a scheme. It never fails.
 func AddToScheme(scheme *runtime.Scheme) error {

@@ -15,9 +15,9 @@ import (
 
 const (
 	// AnnotationGroups on a namespace or pod lists security group ids, or is "none" to deny all.
-	AnnotationGroups = "portpool.io/security-groups"
+	AnnotationGroups = "portpool.portpool.github.io/security-groups"
 	// AnnotationAllowedGroups on a namespace lists the further groups that its pods may choose.
-	AnnotationAllowedGroups = "portpool.io/allowed-security-groups"
+	AnnotationAllowedGroups = "portpool.portpool.github.io/allowed-security-groups"
 
 	maxGroups = 100
 )

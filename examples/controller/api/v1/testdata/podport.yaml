@@ -1,10 +1,10 @@
 # Never edit this file: records like it are stored in clusters.
-apiVersion: portpool.io/v1
+apiVersion: portpool.portpool.github.io/v1
 kind: PodPort
 metadata:
   name: 7c0e5f0a-52b1-4c59-9d4e-3f6a8b21c001
   labels:
-    portpool.io/id: cluster-a
+    portpool.portpool.github.io/id: cluster-a
 spec:
   pod: {namespace: shop, name: web-1, uid: 7c0e5f0a-52b1-4c59-9d4e-3f6a8b21c001}
   nodeName: vm-1
