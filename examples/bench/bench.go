@@ -141,6 +141,9 @@ func (b *bench) burstTrials(round int, driver string, pods int) []trial {
 	if b.opts.has(scenarioPool) || b.measuresActivation(driver, pods) {
 		add("pool", func(ctx context.Context) error { return b.pooled(ctx, driver, pods) })
 	}
+	if b.opts.has(scenarioPool) && pods == 1 {
+		add(policyEmpty, func(ctx context.Context) error { return b.emptyPool(ctx, driver) })
+	}
 	if pods != b.opts.largest() {
 		return trials
 	}

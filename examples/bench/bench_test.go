@@ -48,7 +48,8 @@ func TestEveryTargetIsReported(t *testing.T) {
 			}
 		}
 		both := []string{
-			"first pod, cold: time / one plain create's", "1 pod, cold: time / no pool's", "50 pods, cold: time / no pool's",
+			"first pod, cold: time / one plain create's", "1 pod, cold: time / no pool's",
+			"1 pod, cold but looked up before: time / no pool's", "50 pods, cold: time / no pool's",
 			"50 pods, cold: time / that of Kuryr's policy", "50 pods, cold: time / the limit",
 			"50 pods, warm: times faster than no pool", "50 pods, warm: requests",
 			"20 pods at 5 a second: requests per pod", "idle: requests a minute",

@@ -75,7 +75,7 @@ func parseFlags(args []string, out io.Writer) (options, error) {
 	flags.StringSliceVar(&o.drivers, "drivers", nil, "neutron, nested (default: those that have hosts)")
 	flags.IntSliceVar(&o.sizes, "sizes", []int{1, 5, 10, 20, 30, 40, 50}, "pods in a burst; limit, hosts and active use the largest")
 	flags.IntVar(&o.repeats, "repeats", 3, "rounds of each measurement; 0 only reports earlier results")
-	flags.StringSliceVar(&shapes, "limit", []string{"5x2", "10x2", "5x4"}, "what the scenario limit tries, as PORTS-PER-CALLxCALLS-AT-ONCE")
+	flags.StringSliceVar(&shapes, "limit", []string{"5x4", "10x2", "25x2"}, "what the scenario limit tries, as PORTS-PER-CALLxCALLS-AT-ONCE")
 	flags.DurationVar(&o.churnFor, "churn-for", 20*time.Second, "the length of a round of churn")
 	flags.DurationVar(&o.idleFor, "idle-for", 6*time.Minute, "how long to watch an idle pool, which reconciles every 5 minutes")
 	flags.IntVar(&o.MaxCalls, "max-calls", 0, "pool.Config.MaxCalls (default: the pool's)")

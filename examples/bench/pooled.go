@@ -106,6 +106,22 @@ func (b *bench) warm(ctx context.Context, m *pool.Manager, driver string, leases
 	return leases, nil
 }
 
+// emptyPool shows how much of a lone cold pod's wait is the lookup.
+func (b *bench) emptyPool(ctx context.Context, driver string) error {
+	cfg, hosts := b.config(), b.firstHost(driver)
+	cfg.Min = 0 // The refill begins once the pod has its port, so it would only lengthen the trial.
+	return b.withManager(ctx, driver, cfg, func(m *pool.Manager) error {
+		if err := b.prewarm(ctx, m, hosts[0], 0); err != nil {
+			return err
+		}
+		_, lone, err := b.burst(ctx, m, hosts, 1)
+		if err == nil {
+			b.record(series{scenarioBurst, driver, policyEmpty, 1}, lone)
+		}
+		return err
+	})
+}
+
 func (b *bench) manyHosts(ctx context.Context, driver string) error {
 	return b.withManager(ctx, driver, b.config(), func(m *pool.Manager) error {
 		_, cold, err := b.burst(ctx, m, b.opts.hostsOf(driver), b.opts.largest())

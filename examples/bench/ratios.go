@@ -52,6 +52,8 @@ func (r *results) ratiosOf(key series) []ratio {
 	switch [2]string{key.Scenario, key.Policy} {
 	case [2]string{scenarioBurst, policyCold}:
 		return r.coldRatios(key, pods)
+	case [2]string{scenarioBurst, policyEmpty}:
+		return []ratio{{What: pods + ", cold but looked up before: time / no pool's", Rounds: r.against(key, rival(policyNone)), AtMost: new(1.1)}}
 	case [2]string{scenarioBurst, policyWarm}:
 		return r.warmRatios(key, pods)
 	case [2]string{scenarioHosts, policyCold}:
@@ -129,7 +131,7 @@ func rival(policy string) baseline {
 func fastestPlain(in round, key series) (float64, bool) {
 	best, searched := math.Inf(1), false
 	for other, f := range in {
-		if other != (series{key.Scenario, key.Driver, other.Policy, key.Pods}) || other.Policy == policyCold || other.Policy == policyWarm {
+		if other != (series{key.Scenario, key.Driver, other.Policy, key.Pods}) || slices.Contains(poolPolicies, other.Policy) {
 			continue
 		}
 		best = min(best, f[figureLast])

@@ -18,11 +18,14 @@ import (
 // Who got the ports.
 const (
 	policyCold  = "cold pool"
+	policyEmpty = "empty pool" // cold, but its Spec has been looked up
 	policyWarm  = "warm pool"
 	policyNone  = "no pool"
 	policyKuryr = "Kuryr's policy"
 	policyPlain = "plain " // followed by a shape
 )
+
+var poolPolicies = []string{policyCold, policyEmpty, policyWarm}
 
 // figure names a measured number, in the JSON file too.
 type figure string
@@ -216,7 +219,7 @@ func (r *results) series() []series {
 		}
 	}
 	rank := func(list []string, item string) uint { return uint(slices.Index(list, item)) } // Unlisted items come last.
-	policies := []string{policyCold, policyWarm, policyNone, policyKuryr}
+	policies := slices.Concat(poolPolicies, []string{policyNone, policyKuryr})
 	slices.SortFunc(all, func(a, b series) int {
 		return cmp.Or(
 			cmp.Compare(rank(allDrivers, a.Driver), rank(allDrivers, b.Driver)),
