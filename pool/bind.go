@@ -28,7 +28,7 @@ func (m *Manager) Bind(ctx context.Context, owner string, to Placement) (Lease, 
 	}
 	to.Profile = bytes.Clone(to.Profile)
 	return m.amend(ctx, owner, func(ctx context.Context, c *claim, e *effort) error {
-		return m.place(ctx, c.port, to, e.delayed, func(try func() error) func() error { return m.whileHeld(c, try) })
+		return m.place(ctx, c, to, e.delayed)
 	})
 }
 
@@ -45,13 +45,14 @@ func (p Placement) validate() error {
 	return invalid("placement", faults)
 }
 
-// place binds a held port, and puts it back if Neutron accepts the host but
-// cannot bind to it. guard wraps each attempt at the new placement.
-func (m *Manager) place(ctx context.Context, p *port, to Placement, delayed func(error, time.Time), guard func(func() error) func() error) error {
+// place binds an owner's port, which must be held, and puts it back if Neutron
+// accepts the host but cannot bind to it.
+func (m *Manager) place(ctx context.Context, c *claim, to Placement, delayed func(error, time.Time)) error {
+	p := c.port
 	var from Placement
 	m.locked(func() { from.Host = p.spec.Host })
 	var defect error
-	err := m.persist(ctx, delayed, guard(func() (err error) {
+	err := m.persist(ctx, delayed, m.whileHeld(c, func() (err error) {
 		defect, err = m.rebind(gate.Caller, p, to)
 		return err
 	}))

@@ -69,8 +69,7 @@ func (m *Manager) prepareLent(ctx context.Context, t *turn, p *port) error {
 	})
 	// The binding first: unlike a change of groups, a release undoes it.
 	if t.req.Host != "" {
-		unguarded := func(try func() error) func() error { return try }
-		if err := m.place(ctx, p, Placement{Host: t.req.Host}, m.delayer(t), unguarded); err != nil {
+		if err := m.place(ctx, t.claim, Placement{Host: t.req.Host}, m.delayer(t)); err != nil {
 			return err
 		}
 	}

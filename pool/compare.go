@@ -20,7 +20,7 @@ func (s *sweep) compare() {
 		id := seen.Port.ID
 		_, buried := m.buried[id]
 		switch p := m.ports[id]; {
-		case recorded[id] > 0 || buried:
+		case buried, p == nil && recorded[id] > 0:
 		case p == nil:
 			s.takeIn(seen)
 		case !p.changedSince(s.began):

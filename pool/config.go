@@ -21,7 +21,7 @@ type Config struct {
 	Min int
 	// Max is the most idle ports in a pool. 0 means no cap.
 	Max int
-	// Batch is the ports per refill and the most in one call, from 1 to 500.
+	// Batch is the ports per refill and the most in one create, from 1 to 500.
 	Batch int
 	// CoolDown is how long a returned port's address and VLAN rest before reuse.
 	CoolDown time.Duration

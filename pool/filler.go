@@ -58,6 +58,9 @@ type filling struct {
 	unswept uint64
 	err     error
 	setback *setback
+	// loose are the ports that wait for the attach under way, if attaching.
+	loose     []loosePort
+	attaching bool
 }
 
 // setback is a pool's back-off after failed orders.
@@ -145,7 +148,11 @@ func (m *Manager) waitersNeed(p *keyedPool) int {
 		// The first of a burst waits for one port, not for a whole call's worth.
 		return 1
 	}
-	share := plan.Share(shortfall, f.ordered, lanes)
+	// Subports come in full batches, since their attaches take turns whatever the lanes do.
+	share := shortfall
+	if !p.target.NeedsAttach {
+		share = plan.Share(shortfall, f.ordered, lanes, p.size.Batch)
+	}
 	if share > 0 && share < f.owed && f.streaming {
 		// A refill that waited for the line to empty would never come.
 		return share + m.roomForStock(p, f.owed-share)

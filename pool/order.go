@@ -29,6 +29,8 @@ type order struct {
 	overlapped bool
 	// answered says that the create has returned.
 	answered bool
+	// err is why the create or the attach failed.
+	err error
 	// freed are the ports deleted meanwhile, which may put a refusal out of date.
 	freed []*port
 	// usable counts its ports that were taken in, and defect says why another was not.
@@ -77,20 +79,18 @@ func (m *Manager) carryOut(ctx context.Context, o *order, leaveGate func()) {
 	})
 	leaveGate()
 
-	var unattached []Observation
-	m.locked(func() {
-		if unattached = m.receive(o, created, err); len(unattached) == 0 {
-			m.closeOrder(o, err)
-		}
-	})
-	if len(unattached) > 0 {
-		m.attach(ctx, o, unattached, err)
+	m.lock()
+	defer m.unlock()
+	if loose := m.receive(o, created, err); len(loose) > 0 {
+		m.queueAttach(o.pool, loose)
+	} else {
+		m.closeOrder(o)
 	}
 }
 
 // receive enters a create's ports. It returns those to attach.
-func (m *Manager) receive(o *order, created []Observation, err error) (unattached []Observation) {
-	o.answered = true
+func (m *Manager) receive(o *order, created []Observation, err error) (loose []loosePort) {
+	o.answered, o.err = true, err
 	if !isPermanent(err) {
 		for other := range m.filler.createsOf(o.pool.key.project) {
 			other.overlapped = true
@@ -118,12 +118,12 @@ func (m *Manager) receive(o *order, created []Observation, err error) (unattache
 		p.bornActive = seen.Port.Active && !o.target.NeedsAttach
 		if o.target.NeedsAttach && (len(seen.Port.Addresses) > 0 || errors.Is(seen.Defect, ErrNotReady)) {
 			m.hold(p)
-			unattached = append(unattached, *seen)
+			loose = append(loose, loosePort{p, *seen, o})
 		} else {
 			o.tally(m.dispose(p, seen))
 		}
 	}
-	return unattached
+	return loose
 }
 
 func (o *order) tally(defect error) {
@@ -133,8 +133,8 @@ func (o *order) tally(defect error) {
 	o.defect = cmp.Or(o.defect, defect)
 }
 
-func (m *Manager) closeOrder(o *order, err error) {
-	p, f := o.pool, &o.pool.filling
+func (m *Manager) closeOrder(o *order) {
+	p, f, err := o.pool, &o.pool.filling, o.err
 	f.calls--
 	f.delivered = true
 	delete(m.filler.orders, o)

@@ -79,10 +79,7 @@ func (m *Manager) targetOf(ctx context.Context, spec Spec) (asked Key, target Ta
 		}
 	})
 	if target.Driver == "" {
-		err = m.persist(ctx, nil, func() (err error) {
-			target, err = m.neutron.resolve(ctx, spec)
-			return err
-		})
+		target, err = m.resolve(ctx, spec, nil)
 	}
 	return asked, target, err
 }

@@ -123,11 +123,7 @@ func (m *Manager) filterFor(req Request, asked Key, p *port) (filter Filter, kno
 }
 
 func (m *Manager) resolveRepeated(ctx context.Context, t *turn) (Spec, error) {
-	var target Target
-	err := m.persist(ctx, m.delayer(t), func() (err error) {
-		target, err = m.neutron.resolve(ctx, t.req.Spec)
-		return err
-	})
+	target, err := m.resolve(ctx, t.req.Spec, m.delayer(t))
 	if err == nil {
 		m.locked(func() { m.poolFor(t.asked, target) })
 	}

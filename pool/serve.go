@@ -25,12 +25,20 @@ func (m *Manager) findPool(t *turn) {
 	}
 }
 
+// resolve asks the Backend until it answers or ctx ends. delayed is as for persist.
+func (m *Manager) resolve(ctx context.Context, spec Spec, delayed func(error, time.Time)) (target Target, err error) {
+	err = m.persist(ctx, delayed, func() (err error) {
+		target, err = m.neutron.resolve(ctx, spec)
+		return err
+	})
+	return target, err
+}
+
 func (m *Manager) resolveForTurns(ctx context.Context, asked Key, spec Spec) {
 	ctx, giveUp := context.WithCancel(ctx)
 	defer giveUp()
-	var target Target
 	var abandoned bool
-	err := m.persist(ctx, func(cause error, retry time.Time) {
+	target, err := m.resolve(ctx, spec, func(cause error, retry time.Time) {
 		turns := slices.DeleteFunc(m.resolving[asked], func(t *turn) bool { return t.over })
 		m.resolving[asked] = turns
 		for _, t := range turns {
@@ -40,9 +48,6 @@ func (m *Manager) resolveForTurns(ctx context.Context, asked Key, spec Spec) {
 			delete(m.resolving, asked)
 			giveUp()
 		}
-	}, func() (err error) {
-		target, err = m.neutron.resolve(ctx, spec)
-		return err
 	})
 	if abandoned {
 		return

@@ -74,9 +74,24 @@ func TestBurstIsServedByBulkCallsOfAtMostABatch(t *testing.T) {
 		r.settle()
 
 		assert.Len(t, r.ports(), 42)
-		assert.Equal(t, r.cfg.Batch, slices.Max(r.creates()))
-		assert.LessOrEqual(t, len(r.creates()), 12)
+		assert.LessOrEqual(t, slices.Max(r.creates()), r.cfg.Batch)
+		assert.LessOrEqual(t, len(r.creates()), 14)
 	})
+}
+
+func TestLanesHaveTwoBatchesBetweenThem(t *testing.T) {
+	for lanes, size := range map[int]int{1: 10, 2: 10, 4: 5} {
+		onBareMetal(t, func(t *testing.T, r *rig) {
+			r.onDemand()
+			r.cfg.MaxCallsPerPool = lanes
+			r.slow(neutronfake.OpCreatePort)
+			r.start()
+
+			r.acquireAll(numbered("pod", 42)...)
+
+			assert.Equal(t, size, slices.Max(r.creates()), "%d lanes", lanes)
+		})
+	}
 }
 
 func TestMaxCallsPerPoolBoundsAPoolsCreates(t *testing.T) {

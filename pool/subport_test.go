@@ -42,6 +42,21 @@ func TestAttachWhoseReplyIsLostKeepsItsPorts(t *testing.T) {
 	}
 }
 
+func TestPortsMadeDuringAnAttachShareTheNext(t *testing.T) {
+	onVM(t, func(t *testing.T, r *rig) {
+		r.onDemand()
+		r.slow(neutronfake.OpCreatePort)
+		r.fake.Inject(neutronfake.OpAddSubports, 1, neutronfake.Fault{Reply: neutronfake.SlowReply, Delay: 10 * time.Second})
+		r.start()
+
+		r.acquireAll(numbered("pod", 31)...)
+
+		assert.Len(t, r.creates(), 4)
+		assert.Equal(t, 2, r.fake.CallCount(neutronfake.OpAddSubports))
+		r.assertNoLeak()
+	})
+}
+
 func TestCrashBetweenCreateAndAttachIsUndoneAtTheNextStart(t *testing.T) {
 	onVM(t, func(t *testing.T, r *rig) {
 		r.fake.Inject(neutronfake.OpAddSubports, 1, neutronfake.Fault{Reply: neutronfake.Hang})

@@ -38,7 +38,7 @@ func newWatcher() watcher {
 func pollEvery(newest time.Duration) time.Duration {
 	switch {
 	case newest < 30*time.Second:
-		return 250 * time.Millisecond
+		return 260 * time.Millisecond // at 250, a poll sent late would make five in a second
 	case newest < 5*time.Minute:
 		return time.Second
 	}

@@ -107,10 +107,11 @@ func (m *Manager) writeFailed(p *port, err error) {
 func (m *Manager) whileHeld(c *claim, try func() error) func() error {
 	return func() (err error) {
 		m.locked(func() {
-			if m.claims[c.owner] != c {
+			switch {
+			case m.claims[c.owner] != c || c.leaving != nil:
 				err = fmt.Errorf("%w %q", ErrUnknownOwner, c.owner)
-			} else {
-				_, err = m.heldBy(c.owner)
+			case !c.hasPort():
+				err = c.fault
 			}
 		})
 		if err != nil {

@@ -21,13 +21,14 @@ func TestSharesNeverOrderTooManyOrNone(t *testing.T) {
 	for lanes := 1; lanes <= 4; lanes++ {
 		for shortfall := range 60 {
 			for ordered := range 30 {
-				share := plan.Share(shortfall, ordered, lanes)
+				share := plan.Share(shortfall, ordered, lanes, 1+ordered)
 				assert.True(t, share <= shortfall && share >= min(1, shortfall), "%d of %d", share, shortfall)
 			}
 		}
 	}
-	assert.Equal(t, 5, plan.Share(10, 0, 2))
-	assert.Equal(t, 10, plan.Share(10, 0, 1))
+	assert.Equal(t, 5, plan.Share(10, 0, 2, 10))
+	assert.Equal(t, 10, plan.Share(10, 0, 1, 10))
+	assert.Equal(t, 5, plan.Share(50, 0, 4, 10), "four lanes have two batches between them")
 }
 
 func TestBulksLeaveHalfOfTheFreeAddresses(t *testing.T) {

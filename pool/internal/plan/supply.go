@@ -33,8 +33,12 @@ func (s Supply) Missing(goal int) int {
 
 // Share is one call's part of a shortfall that several lanes work on. It aims
 // for all lanes to end together, taking the ports on order as half made.
-func Share(shortfall, ordered, lanes int) int {
-	return min(shortfall, (shortfall+ordered/2+lanes-1)/lanes)
+//
+// The lanes have two batches between them. Calls that meet on one API worker
+// all end late, and the smaller they are, the more the other workers take over.
+func Share(shortfall, ordered, lanes, batch int) int {
+	perLane := func(ports int) int { return (ports + lanes - 1) / lanes }
+	return min(shortfall, perLane(shortfall+ordered/2), perLane(2*batch))
 }
 
 // Bulk is how many of the wanted ports one call may ask for, given the free
