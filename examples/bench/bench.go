@@ -85,6 +85,7 @@ func (b *bench) runTrials(ctx context.Context) error {
 		}
 		fmt.Fprintf(b.progress, "[%d/%d, %v] round %d: %s\n", i+1, len(trials), time.Since(began).Round(time.Second), t.round, t.title)
 		b.round = t.round
+		b.meter.hangUp()
 		bounded, cancel := context.WithTimeout(ctx, t.length+patience)
 		err := t.run(bounded)
 		cancel()

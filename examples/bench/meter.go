@@ -99,6 +99,12 @@ func (m *meter) end() {
 	m.inFlight--
 }
 
+// hangUp keeps a trial from inheriting the connections of the one before. Those
+// reused first would be the ones that ended last, which share the busiest worker.
+func (m *meter) hangUp() {
+	(&http.Client{Transport: m.next}).CloseIdleConnections()
+}
+
 func (m *meter) quiet() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
