@@ -1,6 +1,7 @@
 package pool_test
 
 import (
+	"fmt"
 	"slices"
 	"testing"
 	"time"
@@ -81,15 +82,17 @@ func TestBurstIsServedByBulkCallsOfAtMostABatch(t *testing.T) {
 
 func TestLanesHaveTwoBatchesBetweenThem(t *testing.T) {
 	for lanes, size := range map[int]int{1: 10, 2: 10, 4: 5} {
-		onBareMetal(t, func(t *testing.T, r *rig) {
-			r.onDemand()
-			r.cfg.MaxCallsPerPool = lanes
-			r.slow(neutronfake.OpCreatePort)
-			r.start()
+		t.Run(fmt.Sprint(lanes, " lanes"), func(t *testing.T) {
+			onBareMetal(t, func(t *testing.T, r *rig) {
+				r.onDemand()
+				r.cfg.MaxCallsPerPool = lanes
+				r.slow(neutronfake.OpCreatePort)
+				r.start()
 
-			r.acquireAll(numbered("pod", 42)...)
+				r.acquireAll(numbered("pod", 42)...)
 
-			assert.Equal(t, size, slices.Max(r.creates()), "%d lanes", lanes)
+				assert.Equal(t, size, slices.Max(r.creates()))
+			})
 		})
 	}
 }

@@ -45,13 +45,14 @@ func TestAttachWhoseReplyIsLostKeepsItsPorts(t *testing.T) {
 func TestPortsMadeDuringAnAttachShareTheNext(t *testing.T) {
 	onVM(t, func(t *testing.T, r *rig) {
 		r.onDemand()
-		r.slow(neutronfake.OpCreatePort)
-		r.fake.Inject(neutronfake.OpAddSubports, 1, neutronfake.Fault{Reply: neutronfake.SlowReply, Delay: 10 * time.Second})
+		r.slow(neutronfake.OpAddSubports)
 		r.start()
 
-		r.acquireAll(numbered("pod", 31)...)
+		for _, pod := range r.askAll(numbered("pod", 4)...) {
+			pod.lease()
+		}
 
-		assert.Len(t, r.creates(), 4)
+		assert.Equal(t, []int{1, 1, 1, 1}, r.creates())
 		assert.Equal(t, 2, r.fake.CallCount(neutronfake.OpAddSubports))
 		r.assertNoLeak()
 	})
