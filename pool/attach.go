@@ -43,7 +43,7 @@ func (m *Manager) attach(ctx context.Context, p *keyedPool, ports []loosePort) {
 	// Past this, new ports stand a better chance than these.
 	patience, giveUp := context.WithTimeout(ctx, m.cfg.SettleTimeout)
 	defer giveUp()
-	rest := ports
+	rest := m.stillWanted(ports)
 	var last error
 	_ = m.persist(patience, func(cause error, retry time.Time) { // last has the result
 		m.delayWaiters(p, WaitBackOff, cause, retry)
@@ -69,6 +69,9 @@ func (m *Manager) attach(ctx context.Context, p *keyedPool, ports []loosePort) {
 
 // attachOnce returns the ports that are still not attached.
 func (m *Manager) attachOnce(ctx context.Context, ports []loosePort) ([]loosePort, error) {
+	if len(ports) == 0 {
+		return nil, nil
+	}
 	target := *ports[0].order.target
 	attacher, ok := m.neutron.backend.(Attacher)
 	if !ok {
@@ -104,4 +107,18 @@ func (m *Manager) attachOnce(ctx context.Context, ports []loosePort) ([]loosePor
 		err = fmt.Errorf("%d of %d ports were not attached", len(left), len(ports))
 	}
 	return left, err
+}
+
+// stillWanted lets go of the ports that were discarded while they waited.
+func (m *Manager) stillWanted(ports []loosePort) (wanted []loosePort) {
+	m.lock()
+	defer m.unlock()
+	for _, loose := range ports {
+		if loose.state == activating {
+			wanted = append(wanted, loose)
+		} else {
+			m.letGo(loose.port)
+		}
+	}
+	return wanted
 }

@@ -20,7 +20,8 @@ const maxHosts = 100_000
 //
 // It blocks for a few requests, however many hosts there are, and reserves
 // nothing. Where Neutron fails or the credentials cannot see enough, the answer
-// is [VerdictUnknown]. Errors are [ErrInvalid], [ErrNotFound], [ErrPortGone] and [ErrClosed].
+// is [VerdictUnknown]. Errors are [ErrInvalid], [ErrNotFound], [ErrPortGone], [ErrClosed],
+// and [ErrConflict] if the owner's port is set aside.
 func (m *Manager) FilterHosts(ctx context.Context, req Request, hosts []string) (fits []HostFit, err error) {
 	req.Host, req.PortID = "", strings.ToLower(req.PortID)
 	faults := append(req.faults(), checkOptionalID("PortID", req.PortID))
@@ -42,6 +43,9 @@ func (m *Manager) FilterHosts(ctx context.Context, req Request, hosts []string) 
 
 func (m *Manager) filterHosts(ctx context.Context, req Request, hosts []string) ([]HostFit, error) {
 	held, pinned, err := m.portToPlace(ctx, req)
+	if errors.Is(err, ErrConflict) {
+		return nil, err
+	}
 	spec := req.canonical()
 	spec.SubnetIDs = lowerSet(spec.SubnetIDs)
 	if held != nil {
@@ -156,7 +160,7 @@ func fitForPort(host string, site Site, held Handle, spec Spec) HostFit {
 func (m *Manager) fitForNewPort(host string, site Site, spec Spec, spare map[string]bool) HostFit {
 	var warm, onHost int
 	for _, p := range m.byHost[host] {
-		onHost += p.count(unleased...)
+		onHost += p.count(unleased...) + p.count(deleting)
 		if spec.contradiction(*p.spec) == "" && (spec.VNICType != "" || p.key.vnicType == "normal") {
 			warm += p.count(idle)
 		}

@@ -81,11 +81,15 @@ func (m *Manager) carryOut(ctx context.Context, o *order, leaveGate func()) {
 
 	m.lock()
 	defer m.unlock()
-	if loose := m.receive(o, created, err); len(loose) > 0 {
-		m.queueAttach(o.pool, loose)
-	} else {
+	loose := m.receive(o, created, err)
+	if len(loose) == 0 {
 		m.closeOrder(o)
+		return
 	}
+	m.queueAttach(o.pool, loose)
+	// What waited for this create need not wait for the attach.
+	m.wakeStalled()
+	m.resumeSweep()
 }
 
 // receive enters a create's ports. It returns those to attach.

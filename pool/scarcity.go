@@ -159,9 +159,7 @@ func (m *Manager) othersStarve(p *keyedPool) bool {
 // roomFreed tells those who may have lacked it that a port's room is free.
 func (m *Manager) roomFreed(freed *port) {
 	for o := range m.filler.orders {
-		if !o.answered {
-			o.freed = append(o.freed, freed)
-		}
+		o.freed = append(o.freed, freed)
 	}
 	for p, err := range m.filler.starved {
 		if s := p.filling.setback; s != nil && m.scopeOf(p, err).hasPort(freed) {

@@ -22,6 +22,8 @@ func TestPortClaimedTwiceIsSetAsideUntilBothAreReleased(t *testing.T) {
 		assert.ElementsMatch(t, []string{"a", "b"}, r.told(pool.EventPortBroken))
 		assert.ErrorIs(t, r.ask("a", r.spec).result(), pool.ErrConflict)
 		assert.False(t, r.holds("b"))
+		_, err := r.FilterHosts(r.ctx(), r.request("a"), []string{r.spec.Host})
+		assert.ErrorIs(t, err, pool.ErrConflict)
 		r.release("a")
 		r.drain(pool.Selector{All: true})
 		r.reconcile()

@@ -58,6 +58,34 @@ func TestPortsMadeDuringAnAttachShareTheNext(t *testing.T) {
 	})
 }
 
+func TestDrainDoesNotAttachPortsThatWaitedForTheirTurn(t *testing.T) {
+	onVM(t, func(t *testing.T, r *rig) {
+		r.onDemand()
+		r.slow(neutronfake.OpAddSubports)
+		r.start()
+		r.askAll(numbered("pod", 4)...)
+
+		r.drain(pool.Selector{All: true})
+
+		assert.Len(t, r.creates(), 4)
+		assert.Equal(t, 1, r.fake.CallCount(neutronfake.OpAddSubports))
+		assert.Empty(t, r.ports())
+	})
+}
+
+func TestLargeAttachesAreSplit(t *testing.T) {
+	onVM(t, func(t *testing.T, r *rig) {
+		r.cfg.Batch = 60
+		r.start()
+
+		r.prewarm(r.spec, 60)
+
+		assert.Equal(t, []int{60}, r.creates())
+		assert.Equal(t, 2, r.fake.CallCount(neutronfake.OpAddSubports))
+		r.assertNoLeak()
+	})
+}
+
 func TestCrashBetweenCreateAndAttachIsUndoneAtTheNextStart(t *testing.T) {
 	onVM(t, func(t *testing.T, r *rig) {
 		r.fake.Inject(neutronfake.OpAddSubports, 1, neutronfake.Fault{Reply: neutronfake.Hang})

@@ -11,10 +11,14 @@ import (
 	"github.com/portpool/portpool/pool"
 )
 
-// maxClashes bounds the attempts of one Attach while others take the VLAN ids it picks.
-const maxClashes = 5
+const (
+	// maxAttach keeps a write well within a proxy's timeout.
+	maxAttach = 50
+	// maxClashes bounds the attempts of one Attach while others take the VLAN ids it picks.
+	maxClashes = 5
+)
 
-// Attach implements [pool.Attacher], normally with one write and one read. If
+// Attach implements [pool.Attacher], normally with one write for 50 ports and one read. If
 // the trunk has VLAN ids for only some of the ports, it returns those and
 // [pool.ErrNoVLANs]. Ports that someone has deleted or taken meanwhile are left
 // out, with [pool.ErrPortGone]: others can be made in their place.
@@ -80,16 +84,19 @@ func (a *attachment) run(ctx context.Context) error {
 	return a.lost
 }
 
-// claim picks ids for the loose ports, and reads the trunk before it calls that full.
+// claim picks ids for the next loose ports, and reads the trunk before it calls that full.
 func (a *attachment) claim(ctx context.Context) ([]neutronapi.Subport, error) {
-	book := a.backend.vlans
-	if subports := book.claim(a.vm.trunkID, a.loose); len(subports) > 0 {
+	pick := func() []neutronapi.Subport {
+		subports := a.backend.vlans.claim(a.vm.trunkID, a.loose)
+		return subports[:min(len(subports), maxAttach)]
+	}
+	if subports := pick(); len(subports) > 0 {
 		return subports, nil
 	}
 	if err := a.read(ctx); err != nil || len(a.loose) == 0 {
 		return nil, err
 	}
-	if subports := book.claim(a.vm.trunkID, a.loose); len(subports) > 0 {
+	if subports := pick(); len(subports) > 0 {
 		return subports, nil
 	}
 	return nil, a.backend.errFull(a.vm)
