@@ -1,13 +1,13 @@
 module github.com/portpool/portpool/examples/cni
 
-go 1.26.8
+go 1.26.0
 
 replace github.com/portpool/portpool => ../..
 
 require (
 	github.com/cenkalti/backoff/v5 v5.0.3
 	github.com/containernetworking/cni v1.3.1
-	github.com/containernetworking/plugins v1.10.0
+	github.com/containernetworking/plugins v1.9.1
 	github.com/safchain/ethtool v0.7.0
 	github.com/portpool/portpool v0.0.0
 	github.com/stretchr/testify v1.12.1
