@@ -39,6 +39,13 @@ var (
 	allDrivers   = []string{neutron.Name, nested.Name}
 )
 
+const usage = `Usage: bench [--cloud NAME --hosts HOSTS --vms ADDRESSES] [flags]
+
+Compares the pool with plain Neutron calls, and prints each ratio beside its target.
+Without --cloud it runs on the embedded fake, and the figures are simulated.
+
+`
+
 type options struct {
 	setup
 	hosts, vms  []string
@@ -62,7 +69,7 @@ func parseFlags(args []string, out io.Writer) (options, error) {
 	var o options
 	var shapes []string
 	flags := pflag.NewFlagSet("bench", pflag.ContinueOnError)
-	flags.SetOutput(out)
+	flags.Usage = func() { fmt.Fprint(out, usage, flags.FlagUsages()) }
 	flags.SortFlags = false
 	flags.StringVar(&o.Cloud, "cloud", "", "a cloud in clouds.yaml (default: the embedded fake)")
 	flags.StringSliceVar(&o.hosts, "hosts", nil, "its bare-metal hosts, for the neutron driver")

@@ -21,6 +21,18 @@ import (
 // errNotAvailable is the code with which STATUS says that ADD would fail.
 const errNotAvailable = 50
 
+// about is shown when the plugin is run by hand, as with --help.
+const about = `portpool is a CNI plugin that plugs the Neutron ports of portpool's example controller.
+
+A container runtime runs it; it has no flags. Copy it to /opt/cni/bin, and save this
+as /etc/cni/net.d/10-portpool.conflist:
+
+  {"cniVersion": "1.1.0", "name": "pods",
+   "plugins": [{"type": "portpool", "kubeconfig": "/etc/kubernetes/kubelet.conf"}]}
+
+On a VM add "trunkInterface", the NIC of the trunk's parent port. docs/cni.md has all fields.
+`
+
 // The main thread must never be lent to code that enters a pod's namespace.
 func init() { runtime.LockOSThread() }
 
@@ -39,7 +51,7 @@ func main() {
 			return c.plugin(nil).gc(ctx, c.ValidAttachments)
 		}),
 		Status: operation(status),
-	}, version.PluginSupports("0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0"), "CNI plugin portpool")
+	}, version.PluginSupports("0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0"), about)
 }
 
 func operation(do func(context.Context, *config, *skel.CmdArgs) error) func(*skel.CmdArgs) error {

@@ -40,6 +40,15 @@ type options struct {
 // unnamed stands in for the deployment's id until the cluster can be asked.
 const unnamed = "unnamed"
 
+const usage = `Usage: controller --subnets ID [flags]
+       controller --config-file kuryr.conf [flags]
+       controller --fake [flags]
+
+Gives Kubernetes pods Neutron ports from a pool, and records them for the CNI plugin.
+It needs a kubeconfig and, unless --fake, OpenStack credentials. See docs/controller.md.
+
+`
+
 func parseOptions(args []string) (*options, error) {
 	o := &options{conf: &kuryrconf.Config{
 		Pool:       pool.DefaultConfig(unnamed),
@@ -74,6 +83,7 @@ func parseOptions(args []string) (*options, error) {
 func (o *options) flags() *pflag.FlagSet {
 	f := pflag.NewFlagSet("controller", pflag.ContinueOnError)
 	f.SortFlags = false
+	f.Usage = func() { fmt.Print(usage, f.FlagUsages()) }
 	conf, spec, sizes := o.conf, &o.conf.Spec, &o.conf.Pool
 
 	f.StringVar(&o.configFile, "config-file", "", "a kuryr.conf `file`; flags win over it")

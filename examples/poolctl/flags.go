@@ -17,7 +17,7 @@ type scope struct {
 	project, network       string
 }
 
-var flagAliases = map[string]string{"trunk": "host", "trunks": "host", "hosts": "host"}
+var flagAliases = map[string]string{"trunk": "host", "trunks": "host"}
 
 func (s *scope) addFlags(cmd *cobra.Command) {
 	flags := cmd.Flags()

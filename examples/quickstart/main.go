@@ -21,6 +21,13 @@ import (
 
 const maxPods = 100
 
+const usage = `Usage: quickstart [--pods N] [--cloud NAME --subnet NAME [--host HOST]]
+
+Starts pods without a pool and with one, lists their ports, and shows them being reused.
+It deletes the ports that it made, also when interrupted.
+
+`
+
 type options struct {
 	cloud, subnet, host string
 	pods                int
@@ -56,7 +63,7 @@ func run(ctx context.Context, args []string, out io.Writer) error {
 func parseFlags(args []string, out io.Writer) (options, error) {
 	var o options
 	flags := pflag.NewFlagSet("quickstart", pflag.ContinueOnError)
-	flags.SetOutput(out)
+	flags.Usage = func() { fmt.Fprint(out, usage, flags.FlagUsages()) }
 	flags.StringVar(&o.cloud, "cloud", "", "a cloud in clouds.yaml, with the admin role (default: the embedded fake)")
 	flags.StringVar(&o.subnet, "subnet", "", "name or id of the subnet to use on that cloud")
 	flags.StringVar(&o.host, "host", "", "bind the ports to this host (default: leave them unbound)")

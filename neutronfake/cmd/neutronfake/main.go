@@ -30,6 +30,13 @@ func main() {
 	}
 }
 
+const usage = `Usage: neutronfake [flags] > clouds.yaml
+
+Serves an in-memory Neutron and Keystone on 127.0.0.1 until interrupted, and prints a
+clouds.yaml with the clouds fake-admin and fake-member. It starts with the network "pods".
+
+`
+
 type options struct {
 	port                         uint16
 	seed                         uint64
@@ -37,9 +44,10 @@ type options struct {
 	noAuth, labLatency, autoPlug bool
 }
 
-func parseFlags(args []string) (options, error) {
+func parseFlags(args []string, out io.Writer) (options, error) {
 	var o options
 	flags := pflag.NewFlagSet("neutronfake", pflag.ContinueOnError)
+	flags.Usage = func() { fmt.Fprint(out, usage, flags.FlagUsages()) }
 	flags.Uint16Var(&o.port, "port", 0, "loopback port to serve on; 0 takes a free one")
 	flags.Uint64Var(&o.seed, "seed", 1, "seed of ids, addresses and jitter")
 	flags.StringSliceVar(&o.cidrs, "cidr", []string{"10.10.0.0/16"}, `subnets of the network "pods"`)
@@ -58,7 +66,7 @@ func parseFlags(args []string) (options, error) {
 }
 
 func run(ctx context.Context, args []string, stdout io.Writer) error {
-	o, err := parseFlags(args)
+	o, err := parseFlags(args, stdout)
 	if err != nil {
 		return err
 	}
