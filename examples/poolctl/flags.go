@@ -55,7 +55,7 @@ func repeatListFlags(args []string) []string {
 	list := ""
 	for i, arg := range args {
 		switch {
-		case slices.Contains([]string{"--host", "--hosts", "--trunk", "--trunks", "--subnet", "--sg"}, arg):
+		case slices.Contains([]string{"--host", "--trunk", "--trunks", "--subnet", "--sg"}, arg):
 			list = arg
 		case strings.HasPrefix(arg, "-"):
 			list = ""
