@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/url"
 	"os/exec"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -16,8 +17,12 @@ import (
 	"github.com/portpool/portpool/pool"
 )
 
-// observerPause is a tenth of the delay that is to be measured.
-const observerPause = 50 * time.Millisecond
+const (
+	// observerPause is a tenth of the delay that is to be measured.
+	observerPause = 50 * time.Millisecond
+	// maxObserved is the most ids that fit in the observer's URL.
+	maxObserved = 100
+)
 
 // plugger does to ports what a CNI plugin would, as far as Neutron can tell.
 type plugger interface {
@@ -33,7 +38,7 @@ func (b *bench) measuresActivation(driver string, pods int) bool {
 func (b *bench) activation(ctx context.Context, m *pool.Manager, leases []pool.Lease) error {
 	requests := b.meter.watch()
 	seen := make([]time.Time, len(leases))
-	shown := map[string]time.Time{}
+	shown := map[string]sighting{}
 	group, waiting := errgroup.WithContext(ctx)
 	for i, lease := range leases {
 		group.Go(func() error {
@@ -42,7 +47,7 @@ func (b *bench) activation(ctx context.Context, m *pool.Manager, leases []pool.L
 			return err
 		})
 	}
-	group.Go(func() error { return b.observe(waiting, shown, len(leases)) })
+	group.Go(func() error { return b.observe(waiting, shown, leases) })
 	group.Go(func() error { return b.plugger.plug(waiting, leases) })
 	err := group.Wait()
 	polls := requests()
@@ -51,9 +56,10 @@ func (b *bench) activation(ctx context.Context, m *pool.Manager, leases []pool.L
 	}
 
 	f := figures{figureRequests: float64(len(polls)), figurePerSecond: float64(peakPerSecond(polls))}
-	var lag time.Duration
 	for i, lease := range leases {
-		lag = max(lag, seen[i].Sub(shown[lease.Port.ID]))
+		first := shown[lease.Port.ID]
+		f[figureLag] = max(f[figureLag], seen[i].Sub(first.answered).Seconds())
+		f[figureLagFromAsking] = max(f[figureLagFromAsking], seen[i].Sub(first.asked).Seconds())
 	}
 	atOnce, others := 0, 0
 	for _, poll := range polls {
@@ -62,27 +68,33 @@ func (b *bench) activation(ctx context.Context, m *pool.Manager, leases []pool.L
 			others++
 		}
 	}
-	f[figureLag], f[figureAtOnce], f[figureNotLists] = lag.Seconds(), float64(atOnce), float64(others)
+	f[figureAtOnce], f[figureNotLists] = float64(atOnce), float64(others)
 	b.record(series{scenarioActive, neutron.Name, policyWarm, len(leases)}, f)
 	return nil
 }
 
-// observe notes for each port when the first request that showed it ACTIVE was sent.
-func (b *bench) observe(ctx context.Context, shown map[string]time.Time, ports int) error {
-	for len(shown) < ports {
+// sighting is the first call that showed a port ACTIVE.
+type sighting struct{ asked, answered time.Time }
+
+// observe asks for as little as it can, so as not to slow down the Neutron that it watches.
+func (b *bench) observe(ctx context.Context, shown map[string]sighting, leases []pool.Lease) error {
+	var down []string
+	for _, lease := range leases {
+		down = append(down, lease.Port.ID)
+	}
+	for len(down) > 0 {
 		if err := sleep(ctx, observerPause); err != nil {
 			return err
 		}
-		sent := time.Now()
-		active, err := b.listPorts(ctx, url.Values{"network_id": {b.networkID}, "device_owner": {deviceOwner}, "status": {"ACTIVE"}})
+		asked := time.Now()
+		active, err := b.listPorts(ctx, url.Values{"id": down, "status": {"ACTIVE"}})
 		if err != nil {
 			return err
 		}
 		for _, p := range active {
-			if _, known := shown[p.ID]; !known {
-				shown[p.ID] = sent
-			}
+			shown[p.ID] = sighting{asked, time.Now()}
 		}
+		down = slices.DeleteFunc(down, func(id string) bool { return !shown[id].asked.IsZero() })
 	}
 	return nil
 }

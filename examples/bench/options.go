@@ -187,6 +187,8 @@ func (o options) checkNeeds() error {
 		return errors.New("--cloud needs --hosts or --vms")
 	case o.has(scenarioLimit) && len(o.shapes) == 0:
 		return errors.New("the scenario limit needs --limit")
+	case o.has(scenarioActive) && o.largest() > maxObserved:
+		return fmt.Errorf("the scenario active takes at most %d pods", maxObserved)
 	case o.has(scenarioActive) && !slices.Contains(o.drivers, neutron.Name) && len(o.scenarios) == 1:
 		return errors.New("the scenario active needs the neutron driver")
 	case o.has(scenarioActive) && slices.Contains(o.drivers, neutron.Name) && o.Cloud != "" && o.ovsdb == "":

@@ -64,6 +64,7 @@ func (r *results) ratiosOf(key series) []ratio {
 			{What: pods + ", plugged: list calls at once", Rounds: r.values(key, figureAtOnce), AtMost: new(1.0)},
 			{What: pods + ", plugged: list calls in the busiest second", Rounds: r.values(key, figurePerSecond), AtMost: new(4.0)},
 			{What: pods + ", plugged: longest delay in seeing ACTIVE, seconds", Rounds: r.values(key, figureLag), AtMost: new(0.5)},
+			{What: pods + ", plugged: the same, with the observer's call", Rounds: r.values(key, figureLagFromAsking)},
 		}
 	case [2]string{scenarioChurn, policyWarm}:
 		return []ratio{{What: fmt.Sprintf("%s at %d a second: requests per pod", pods, churnRate), Rounds: r.values(key, figurePerPod), AtMost: new(0.5)}}

@@ -40,6 +40,7 @@ const (
 	figureIdlePorts      figure = "idle_ports"
 	figureActiveRequests figure = "wait_active_requests"
 	figureLag            figure = "worst_lag_seconds"
+	figureLagFromAsking  figure = "worst_lag_from_asking_seconds"
 	figureAtOnce         figure = "most_requests_at_once"
 	figurePerSecond      figure = "most_requests_in_a_second"
 	figureNotLists       figure = "requests_other_than_lists"
