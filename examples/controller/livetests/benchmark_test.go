@@ -27,7 +27,7 @@ import (
 
 const (
 	burstSize = 50
-	rounds    = 5
+	rounds    = 21
 )
 
 // BenchmarkWarmPods times a burst from the first pod's creation until a watcher
