@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/portpool/portpool/drivers/neutron"
 	"github.com/portpool/portpool/neutronfake"
 	"github.com/portpool/portpool/pool"
 )
@@ -75,8 +76,12 @@ func TestBurstIsServedByBulkCallsOfAtMostABatch(t *testing.T) {
 		r.settle()
 
 		assert.Len(t, r.ports(), 42)
-		assert.LessOrEqual(t, slices.Max(r.creates()), r.cfg.Batch)
-		assert.LessOrEqual(t, len(r.creates()), 14)
+		largest, most := r.cfg.Batch, 8
+		if r.driver == neutron.Name {
+			largest, most = r.cfg.Batch/2, 14
+		}
+		assert.Equal(t, largest, slices.Max(r.creates()))
+		assert.LessOrEqual(t, len(r.creates()), most)
 	})
 }
 
