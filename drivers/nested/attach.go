@@ -11,12 +11,8 @@ import (
 	"github.com/portpool/portpool/pool"
 )
 
-const (
-	// maxAttach keeps a write well within a proxy's timeout.
-	maxAttach = 50
-	// maxClashes bounds the attempts of one Attach while others take the VLAN ids it picks.
-	maxClashes = 5
-)
+// maxClashes bounds the attempts of one Attach while others take the VLAN ids it picks.
+const maxClashes = 5
 
 // Attach implements [pool.Attacher], normally with one write for 50 ports and one read. If
 // the trunk has VLAN ids for only some of the ports, it returns those and
@@ -88,7 +84,7 @@ func (a *attachment) run(ctx context.Context) error {
 func (a *attachment) claim(ctx context.Context) ([]neutronapi.Subport, error) {
 	pick := func() []neutronapi.Subport {
 		subports := a.backend.vlans.claim(a.vm.trunkID, a.loose)
-		return subports[:min(len(subports), maxAttach)]
+		return subports[:min(len(subports), neutronapi.MaxSubportsPerWrite)]
 	}
 	if subports := pick(); len(subports) > 0 {
 		return subports, nil

@@ -11,12 +11,8 @@ import (
 	"github.com/portpool/portpool/pool"
 )
 
-const (
-	// maxDetach keeps a call well within a proxy's timeout: Neutron takes a quarter second a subport.
-	maxDetach = 50
-	// maxDetachAttempts bounds the reading and retrying while someone else changes the trunk.
-	maxDetachAttempts = 3
-)
+// maxDetachAttempts bounds the reading and retrying while someone else changes the trunk.
+const maxDetachAttempts = 3
 
 // Delete implements [pool.Backend.Delete]. It makes one request at a time. A
 // port that is refused does not hold up the others, but any other failure ends
@@ -49,7 +45,7 @@ type deletion struct {
 // run takes port ids by trunk, with "" for ports on none.
 func (d *deletion) run(ctx context.Context, byTrunk map[string][]string) error {
 	for _, trunkID := range slices.Sorted(maps.Keys(byTrunk)) {
-		for batch := range slices.Chunk(byTrunk[trunkID], maxDetach) {
+		for batch := range slices.Chunk(byTrunk[trunkID], MaxSubportsPerWrite) {
 			err := d.client.detach(ctx, trunkID, batch)
 			if err == nil {
 				err = d.deleteEach(ctx, batch)

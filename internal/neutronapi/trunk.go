@@ -11,6 +11,10 @@ import (
 	"github.com/portpool/portpool/pool"
 )
 
+// MaxSubportsPerWrite keeps an attach or a detach well within a proxy's timeout:
+// Neutron takes a quarter second a subport.
+const MaxSubportsPerWrite = 50
+
 // Trunk is a trunk as Neutron sends it.
 type Trunk struct {
 	ID       string    `json:"id"`
