@@ -192,6 +192,7 @@ func TestBadRequestsNameTheCauseAndChangeNothing(t *testing.T) {
 		{"POST /v1/populate", `{"hosts": ["a"], "count": 10001}`, "not 10001"},
 		{"POST /v1/populate", `{"hosts": [""], "count": 1}`, "host is empty"},
 		{"POST /v1/populate", `{"hosts": ["` + strings.Repeat("a", 1<<20), "too large"},
+		{"POST /v1/reconcile", `{"dry_rnu": true}`, "dry_rnu"},
 		{"POST /populatePool", `{"num_ports": 2}`, "hosts"},
 		{"GET /v1/status?hots=a", ``, "hots"},
 		{"POST /freePool", `{"trunks": []}`, "trunks is empty"},
