@@ -22,7 +22,7 @@ import (
 // Further abilities are separate interfaces: [Attacher], [Binder],
 // [AddressCounter], [Surveyor] and [Dispatcher]. Neither they nor Backend ever gain
 // a method. A field that a later version adds to Order, Query, Change or Move
-// is set only for a Backend that opts in through a new interface.
+// is set only for a Backend that opts in, through a new interface or its Target.
 type Backend interface {
 	// Resolve fills in a Spec's defaults. The Manager remembers the answer for
 	// as long as the pool lives.
@@ -58,6 +58,11 @@ type Target struct {
 	DrawsFrom []string
 	// NeedsAttach says that a new port must go through [Attacher.Attach].
 	NeedsAttach bool
+	// TakesTags asks for [Order.Tags].
+	TakesTags bool
+	// SafeToOverrun says that a bulk create for more addresses than are free does
+	// no harm, so the Manager need not count them first.
+	SafeToOverrun bool
 }
 
 // Order asks for new ports.
@@ -65,6 +70,9 @@ type Order struct {
 	Target            Target
 	Count             int
 	Name, Description string
+	// Tags are set only if the Target takes them. The Manager writes them to
+	// each port that comes back without them.
+	Tags []string
 }
 
 // Handle is a port as the Manager last saw it. If the Manager has never seen
@@ -94,6 +102,11 @@ type Observation struct {
 	// InUse says that a device uses the port: it has a device_id, or is a
 	// trunk's parent or subport, or belongs to the network itself.
 	InUse bool
+	// TakenBy names a server or router that somebody attached the port to. The
+	// Manager neither resets nor deletes such a port, but sets it aside.
+	TakenBy string
+	// Disabled says that admin_state_up is false, so the port carries no traffic.
+	Disabled bool
 	// Defect says why nobody can use the port: a failed binding, a missing
 	// address, a subport on no trunk. It matches ErrNotReady if Neutron is still
 	// at work on the port, and otherwise a permanent error.
