@@ -5,6 +5,7 @@ package neutronapi
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -12,6 +13,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 	"unicode/utf8"
 
@@ -39,6 +41,7 @@ type Client struct {
 	subnetHomes   Cache[subnetHome]
 	defaultGroups Cache[string]   // by project
 	uncounted     Cache[struct{}] // networks whose IP availability we may not read
+	adoptedOwners sync.Map        // the device owners that an Adoption has named
 
 	// Writes that overlap on one trunk collide in Neutron's database, and with
 	// its retries take several times as long as they would in turn.
@@ -111,6 +114,10 @@ func (c *Client) do(ctx context.Context, r call) error {
 	if reply.Request != nil && reply.Request.Method != r.method {
 		// net/http follows a 301 or 302 with a GET, whose 200 would pass for success.
 		return r.badReply(reply, fmt.Errorf("the endpoint redirects to %s", reply.Request.URL.Redacted()))
+	}
+	if r.method == http.MethodDelete && reply.StatusCode != http.StatusNoContent {
+		// A gateway's page must not make us forget a port that still exists.
+		return r.badReply(reply, errors.New("Neutron answers a delete with 204"))
 	}
 	if r.read != nil {
 		if err := r.read(json.NewDecoder(reply.Body)); err != nil {

@@ -94,6 +94,10 @@ func TestAnswersAreClassifiedByType(t *testing.T) {
 		"another port":     {404, neutronError("PortNotFound", "Port p2 could not be found."), pool.ErrNotFound},
 		"missing group":    {404, neutronError("SecurityGroupNotFound", "p1"), pool.ErrNotFound},
 		"proxy's 404":      {404, "no route to p1", nil},
+		"proxy's 400":      {400, "<html>Maintenance</html>", nil},
+		"proxy's 403":      {403, `{"message": "blocked"}`, nil},
+		"proxy's 409":      {409, "", nil},
+		"proxy's 200":      {200, "<html>Maintenance</html>", pool.ErrOutcomeUnknown},
 		"policy":           {403, neutronError("PolicyNotAuthorized", "no"), pool.ErrForbidden},
 		"bad request":      {400, neutronError("HTTPBadRequest", "no"), pool.ErrInvalid},
 		"bad token":        {401, `{"error": {"code": 401}}`, nil},
@@ -225,4 +229,13 @@ func TestNoEmptyIDOrFilterReachesNeutron(t *testing.T) {
 	assert.NoError(t, err)
 	assert.Empty(t, active)
 	assert.Empty(t, s.requests)
+}
+
+func TestAGatewaysPageIsNoSuccess(t *testing.T) {
+	c, _ := stubbed(t, always(200, "<html>Maintenance</html>"))
+	port := pool.Handle{Port: pool.Port{ID: "p1"}}
+	gone, err := c.Delete(t.Context(), []pool.Handle{port})
+	assert.ErrorIs(t, err, pool.ErrOutcomeUnknown)
+	assert.Empty(t, gone)
+	assert.ErrorIs(t, c.Update(t.Context(), port, pool.Change{Tags: &[]string{"tag"}}), pool.ErrOutcomeUnknown)
 }

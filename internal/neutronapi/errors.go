@@ -144,10 +144,10 @@ func (r call) kindOf(failure *pool.CallError) error {
 	case status == http.StatusUnauthorized, status == http.StatusRequestTimeout, status == http.StatusTooManyRequests,
 		status == rateLimited, status == http.StatusServiceUnavailable:
 		return nil
+	case status >= 400 && status < 500 && failure.Type == "":
+		return nil // Neutron's refusals have a type, so this is a gateway's, which passed nothing on
 	case status == http.StatusForbidden:
 		return pool.ErrForbidden
-	case status == http.StatusNotFound && failure.Type == "":
-		return nil // not from Neutron: a proxy that has lost its route
 	case status == http.StatusNotFound:
 		return pool.ErrNotFound
 	case status == http.StatusConflict, status == http.StatusPreconditionFailed:

@@ -86,7 +86,8 @@ func (c *Client) describe(p *Port, network *Network, shared interner) pool.Obser
 			Port: pool.Port{ID: p.ID, Active: p.Status == "ACTIVE", VIFType: shared.text(p.VIFType), VIFDetails: shared.object(p.VIFDetails)},
 		},
 		Name: shared.text(p.Name), Description: shared.text(p.Description), Tags: shared.set(p.Tags),
-		InUse: p.DeviceID != "" || p.Trunk != nil || isNetworkOwner(p.DeviceOwner),
+		InUse:   p.DeviceID != "" || p.Trunk != nil || isNetworkOwner(p.DeviceOwner),
+		TakenBy: c.takenBy(p), Disabled: p.disabled(),
 	}
 	for _, r := range c.residue(p, p.Description) {
 		o.Residue = append(o.Residue, r.attribute)

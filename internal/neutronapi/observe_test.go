@@ -84,3 +84,45 @@ func TestA404FromATagCallIsCheckedAgainstThePort(t *testing.T) {
 		assert.Equal(t, want, callError(t, err).Kind)
 	}
 }
+
+func TestA500FromATagCallIsCheckedAgainstThePort(t *testing.T) {
+	for _, tc := range []struct {
+		read answerer
+		want error
+	}{
+		{always(404, neutronError("PortNotFound", "Port p1 could not be found.")), pool.ErrPortGone},
+		{always(200, `{"port": {"id": "p1"}}`), pool.ErrOutcomeUnknown},
+		{always(503, ""), pool.ErrOutcomeUnknown},
+	} {
+		c, _ := stubbed(t, func(n int, r *http.Request) (*http.Response, error) {
+			if n == 1 {
+				return reply(500, neutronError("HTTPInternalServerError", "Request Failed"))
+			}
+			return tc.read(n, r)
+		})
+		assert.ErrorIs(t, c.Update(t.Context(), pool.Handle{Port: pool.Port{ID: "p1"}}, pool.Change{Tags: &[]string{"tag"}}), tc.want)
+	}
+}
+
+func TestOnlyAnotherServicesDeviceTakesAPort(t *testing.T) {
+	const id = "5b1e6c0a-7a54-4d0e-9d55-0c1f3a8f6e21"
+	c, _ := withPort(t, anAddress)
+	_, err := c.Select(t.Context(), pool.Query{Adopt: &pool.Adoption{NetworkIDs: []string{"n1"}, DeviceOwners: []string{"compute:old"}}})
+	require.NoError(t, err)
+	for _, tc := range []struct{ owner, device, want string }{
+		{"compute:zone-1", id, "server " + id},
+		{"network:router_interface", id, "router " + id},
+		{"network:ha_router_replicated_interface", id, "router " + id},
+		{"manila:share", id, "device " + id + " of manila:share"},
+		{"compute:nova", "", ""},
+		{"network:dhcp", "made-up", ""},
+		{DefaultDeviceOwner, id, ""},
+		{subportOwner, id, ""},
+		{"compute:old", id, ""},
+	} {
+		seen, err := c.Observe(t.Context(), []Port{{NetworkID: "n1", DeviceOwner: tc.owner, DeviceID: tc.device, AdminStateUp: new(false)}}, AnyAge)
+		require.NoError(t, err)
+		assert.Equal(t, tc.want, seen[0].TakenBy, "%+v", tc)
+		assert.True(t, seen[0].Disabled)
+	}
+}

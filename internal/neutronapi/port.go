@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/google/uuid"
+
 	"github.com/portpool/portpool/pool"
 )
 
@@ -89,6 +91,33 @@ func (p *Port) LooksLikeSubport() bool { return p.DeviceOwner == subportOwner ||
 
 func isNetworkOwner(deviceOwner string) bool { return strings.HasPrefix(deviceOwner, "network:") }
 
+func (p *Port) disabled() bool { return p.AdminStateUp != nil && !*p.AdminStateUp }
+
+// takenBy names the server, router or other service's device that has a port.
+// Services write their own device_owner with the device's UUID. A device_id
+// beside the owner that pods' ports have is a pod's, and is only residue.
+func (c *Client) takenBy(p *Port) string {
+	owner := p.DeviceOwner
+	if p.DeviceID == "" || c.isPodOwner(owner) {
+		return ""
+	}
+	switch hasUUID := uuid.Validate(p.DeviceID) == nil; {
+	case isNetworkOwner(owner) && strings.Contains(owner, "router"):
+		return "router " + p.DeviceID
+	case owner == "compute:nova", hasUUID && strings.HasPrefix(owner, "compute:"):
+		return "server " + p.DeviceID
+	case hasUUID:
+		return fmt.Sprintf("device %s of %s", p.DeviceID, owner)
+	default:
+		return ""
+	}
+}
+
+func (c *Client) isPodOwner(owner string) bool {
+	_, adopted := c.adoptedOwners.Load(owner)
+	return adopted || slices.Contains([]string{"", c.driver.DeviceOwner, DefaultDeviceOwner, subportOwner}, owner)
+}
+
 // Port reads one port. A missing one is [pool.ErrPortGone].
 func (c *Client) Port(ctx context.Context, id string) (Port, error) {
 	return c.onePort(ctx, call{op: "read port", method: http.MethodGet, port: id})
@@ -125,6 +154,9 @@ func (c *Client) adoptable(ctx context.Context, adopt pool.Adoption) ([]Port, er
 	}
 	if len(owners) == 0 {
 		owners = []string{DefaultDeviceOwner, subportOwner}
+	}
+	for _, owner := range owners {
+		c.adoptedOwners.Store(owner, true)
 	}
 	query := url.Values{"fields": portFields, "device_owner": owners}
 	if len(adopt.Tags) > 0 {

@@ -3,6 +3,7 @@ package neutronapi
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"net/http"
 
 	"github.com/portpool/portpool/pool"
@@ -39,7 +40,11 @@ func (c *Client) Update(ctx context.Context, handle pool.Handle, change pool.Cha
 	// Tags go first: a failure must not leave the name, which records the owner, written.
 	if change.Tags != nil {
 		body := map[string][]string{"tags": append([]string{}, *change.Tags...)}
-		err := c.do(ctx, call{op: "tag port", method: http.MethodPut, path: []string{"ports", id, "tags"}, port: id, body: body})
+		var reply struct{ Tags []string }
+		err := c.do(ctx, call{
+			op: "tag port", method: http.MethodPut, path: []string{"ports", id, "tags"}, port: id, body: body,
+			read: into(&reply, func() bool { return reply.Tags != nil }),
+		})
 		if err != nil {
 			return c.confirmGone(ctx, id, err)
 		}
@@ -74,10 +79,12 @@ func (c *Client) putFilter(ctx context.Context, handle pool.Handle, wanted pool.
 	return err
 }
 
-// confirmGone finds out whether a 404 means the port: the tag calls do not say.
+// confirmGone finds out whether a tag call failed for want of the port. Neutron
+// then answers with a 404 that could mean anything, or on newer releases with a 500.
 func (c *Client) confirmGone(ctx context.Context, id string, err error) error {
-	if Refused(err, "TagResourceNotFound", "HTTPNotFound") {
-		if _, readErr := c.Port(ctx, id); readErr != nil {
+	notFound := Refused(err, "TagResourceNotFound", "HTTPNotFound")
+	if notFound || Refused(err, "HTTPInternalServerError") {
+		if _, readErr := c.Port(ctx, id); errors.Is(readErr, pool.ErrPortGone) || notFound && readErr != nil {
 			return readErr
 		}
 	}
@@ -114,7 +121,7 @@ func (c *Client) residue(p *Port, description string) []remnant {
 			found = append(found, remnant{attribute, clean})
 		}
 	}
-	note(p.AdminStateUp != nil && !*p.AdminStateUp, "admin_state_up", true)
+	note(p.disabled(), "admin_state_up", true)
 	note(len(p.AddressPairs) > 0, "allowed_address_pairs", [0]string{})
 	note(p.HasProfile() && !c.driver.Subports, "binding:profile", struct{}{})
 	note(p.DeviceID != "", "device_id", "")
