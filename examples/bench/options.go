@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/portpool/portpool/drivers/nested"
 	"github.com/portpool/portpool/drivers/neutron"
+	"github.com/portpool/portpool/internal/version"
 )
 
 const (
@@ -91,7 +93,7 @@ func parseFlags(args []string, out io.Writer) (options, error) {
 	flags.StringVar(&o.jsonFile, "json", "", "write the results here, adding to those that the file has")
 	flags.StringArrayVar(&o.merge, "merge", nil, "also take in the results of this JSON file; may be repeated")
 	flags.StringVar(&o.svgFile, "svg", "", "draw the bursts here")
-	if err := flags.Parse(args); err != nil {
+	if err := version.ParseFlags(flags, args, os.Stdout); err != nil {
 		return o, err
 	}
 	if flags.NArg() > 0 {

@@ -14,8 +14,10 @@ import (
 
 	"github.com/containernetworking/cni/pkg/skel"
 	"github.com/containernetworking/cni/pkg/types"
-	"github.com/containernetworking/cni/pkg/version"
+	cniversion "github.com/containernetworking/cni/pkg/version"
 	k8stypes "k8s.io/apimachinery/pkg/types"
+
+	"github.com/portpool/portpool/internal/version"
 )
 
 // errNotAvailable is the code with which STATUS says that ADD would fail.
@@ -24,8 +26,8 @@ const errNotAvailable = 50
 // about is shown when the plugin is run by hand, as with --help.
 const about = `portpool is a CNI plugin that plugs the Neutron ports of portpool's example controller.
 
-A container runtime runs it; it has no flags. Copy it to /opt/cni/bin, and save this
-as /etc/cni/net.d/10-portpool.conflist:
+A container runtime runs it; its only flag is --version. Copy it to /opt/cni/bin, and
+save this as /etc/cni/net.d/10-portpool.conflist:
 
   {"cniVersion": "1.1.0", "name": "pods",
    "plugins": [{"type": "portpool", "kubeconfig": "/etc/kubernetes/kubelet.conf"}]}
@@ -37,6 +39,10 @@ On a VM add "trunkInterface", the NIC of the trunk's parent port. docs/cni.md ha
 func init() { runtime.LockOSThread() }
 
 func main() {
+	if len(os.Args) == 2 && os.Args[1] == "--version" {
+		version.Print(os.Stdout, "portpool")
+		return
+	}
 	log.SetPrefix("portpool: ")
 	log.SetFlags(0)
 	skel.PluginMainFuncs(skel.CNIFuncs{
@@ -51,7 +57,7 @@ func main() {
 			return c.plugin(nil).gc(ctx, c.ValidAttachments)
 		}),
 		Status: operation(status),
-	}, version.PluginSupports("0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0"), about)
+	}, cniversion.PluginSupports("0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0"), about)
 }
 
 func operation(do func(context.Context, *config, *skel.CmdArgs) error) func(*skel.CmdArgs) error {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"strings"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 
 	"github.com/portpool/portpool/drivers/kuryrconf"
 	"github.com/portpool/portpool/examples/controller/internal/plan"
+	"github.com/portpool/portpool/internal/version"
 	"github.com/portpool/portpool/pool"
 	"github.com/portpool/portpool/pool/pooladmin"
 )
@@ -56,7 +58,7 @@ func parseOptions(args []string) (*options, error) {
 		Pooled:     map[kuryrconf.VIF]bool{kuryrconf.NeutronVIF: true, kuryrconf.NestedVLAN: true},
 	}}
 	flags := o.flags()
-	if err := flags.Parse(args); err != nil {
+	if err := version.ParseFlags(flags, args, os.Stdout); err != nil {
 		return nil, err
 	}
 	if o.configFile != "" {

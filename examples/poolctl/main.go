@@ -16,6 +16,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/portpool/portpool/internal/version"
 	"github.com/portpool/portpool/pool/pooladmin"
 )
 
@@ -40,6 +41,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	root := &cobra.Command{
 		Use:           "poolctl",
 		Short:         "Inspect and steer a running pool of Neutron ports",
+		Version:       version.String(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}

@@ -17,6 +17,8 @@ import (
 	"syscall"
 
 	"github.com/spf13/pflag"
+
+	"github.com/portpool/portpool/internal/version"
 )
 
 const maxPods = 100
@@ -68,7 +70,7 @@ func parseFlags(args []string, out io.Writer) (options, error) {
 	flags.StringVar(&o.subnet, "subnet", "", "name or id of the subnet to use on that cloud")
 	flags.StringVar(&o.host, "host", "", "bind the ports to this host (default: leave them unbound)")
 	flags.IntVar(&o.pods, "pods", 6, "pods to start at once")
-	switch err := flags.Parse(args); {
+	switch err := version.ParseFlags(flags, args, out); {
 	case err != nil:
 		return o, err
 	case flags.NArg() > 0:

@@ -17,6 +17,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/portpool/portpool/internal/version"
 	"github.com/portpool/portpool/neutronfake"
 )
 
@@ -56,7 +57,7 @@ func parseFlags(args []string, out io.Writer) (options, error) {
 	flags.BoolVar(&o.noAuth, "no-auth", false, "serve no Keystone, and ask for no token")
 	flags.BoolVar(&o.labLatency, "lab-latency", false, "take as long as a small real Neutron")
 	flags.BoolVar(&o.autoPlug, "auto-plug", false, "turn ports ACTIVE as soon as they are bound")
-	if err := flags.Parse(args); err != nil {
+	if err := version.ParseFlags(flags, args, out); err != nil {
 		return o, err
 	}
 	if flags.NArg() > 0 {
