@@ -25,11 +25,11 @@ func availability(n *network, subnets []*subnet) object {
 }
 
 func getAvailability(st *state, r *request) (reply, error) {
-	n, err := st.networks.find(defaultAdmin, r.id)
+	n, err := st.networks.find(st.operator(), r.id)
 	if err != nil {
 		return reply{}, err
 	}
-	if !r.admin {
+	if !r.isAdmin() {
 		return reply{}, errNoSuchPath
 	}
 	return jsonReply(http.StatusOK, object{"network_ip_availability": availability(n, n.subnets)}), nil
@@ -45,7 +45,7 @@ func listAvailabilities(st *state, r *request) (reply, error) {
 		subnets := slices.DeleteFunc(slices.Clone(n.subnets), func(s *subnet) bool {
 			return !accepts("ip_version", strconv.Itoa(versionOf(s.cidr.Addr())))
 		})
-		if r.admin && accepts("network_id", n.id) && accepts("network_name", n.name) &&
+		if r.isAdmin() && accepts("network_id", n.id) && accepts("network_name", n.name) &&
 			accepts("project_id", n.project) && accepts("tenant_id", n.project) &&
 			(len(subnets) > 0 || accepts("ip_version", "")) {
 			found = append(found, availability(n, subnets))

@@ -23,6 +23,7 @@ type binding struct {
 	onHost              bool // bound to host, rather than through a trunk
 	justWritten         bool // set only on the copy that a reply shows
 
+	virtual bool // OVN took it for a virtual IP, and will never report it up
 	plugged bool
 	active  bool
 	heading bool // what active is, or will be once its delay has passed
@@ -43,10 +44,17 @@ func (b *binding) shownProfile() any {
 	return b.profile
 }
 
-func (b *binding) vifDetails() rawJSON {
+// vifDetails is the attribute binding:vif_details.
+type vifDetails struct{ *binding }
+
+func (d vifDetails) seenBy(v view) any { return d.details(v.features) }
+
+func (b *binding) details(features flags) rawJSON {
 	switch {
 	case !b.onHost:
 		return "{}"
+	case features.cover(since26):
+		return `{"port_filter":true,"connectivity":"l2","bound_drivers":{"0":"ovn"},"bridge_name":"br-int","datapath_type":"netdev"}`
 	case b.justWritten:
 		return `{"port_filter":true,"connectivity":"l2"}`
 	default:
@@ -100,7 +108,7 @@ func (st *state) refreshStatus(p *port) {
 	if p.subportOf != nil {
 		want = p.subportOf.parent.plugged
 	}
-	if want = want && p.adminUp; want == p.heading {
+	if want = want && p.adminUp && !p.virtual; want == p.heading {
 		return
 	}
 	if want {
@@ -127,10 +135,12 @@ func (st *state) reachStatus(p *port) {
 
 // advance moves the clock, and applies the status changes that are due.
 func (st *state) advance(now time.Time) {
+	st.recordPorts()
 	for len(st.statusChanges) > 0 && !st.statusChanges[0].at.After(now) {
 		change := st.statusChanges[0]
 		if st.now = change.at; change.turn == change.port.turn {
 			st.reachStatus(change.port)
+			st.recordPorts()
 		}
 		st.statusChanges = st.statusChanges[1:]
 	}

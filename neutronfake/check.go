@@ -4,7 +4,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"net"
+	"net/http"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -105,6 +107,49 @@ func integer(value any) (any, error) {
 	return nil, invalidInput("'%v' is not an integer", value)
 }
 
+func between(low, high int) check {
+	return func(value any) (any, error) {
+		n, err := parseAs[int](integer)(value)
+		if err == nil && (n < low || n > high) {
+			return nil, fmt.Errorf("'%d' is not between %d and %d", n, low, high)
+		}
+		return n, err
+	}
+}
+
+var natural = between(0, math.MaxInt)
+
+func oneOfNumbers(allowed ...int) check {
+	return func(value any) (any, error) {
+		n, err := parseAs[int](integer)(value)
+		if err == nil && !slices.Contains(allowed, n) {
+			return nil, fmt.Errorf("%v is not in valid_values", value)
+		}
+		return n, err
+	}
+}
+
+func nonBlank(value any) (any, error) {
+	if s, _ := value.(string); strings.TrimSpace(s) == "" {
+		return nil, notA("non-blank string", value)
+	}
+	return text(value)
+}
+
+// unimplemented accepts only null, the default of a feature that the fake lacks.
+func unimplemented(feature string) check {
+	return nullable(func(any) (any, error) { return nil, notImplemented(genericError(http.StatusBadRequest), feature) })
+}
+
+// parameter checks one key of a body that has no schema.
+func parameter[V any](body object, key string, c check) (V, error) {
+	value, err := parseAs[V](c)(body[key])
+	if err != nil {
+		return value, blame(key, err)
+	}
+	return value, nil
+}
+
 func oneOf(allowed ...string) check {
 	return func(value any) (any, error) {
 		if s, ok := value.(string); ok && slices.Contains(allowed, s) {
@@ -114,13 +159,7 @@ func oneOf(allowed ...string) check {
 	}
 }
 
-func ipVersion(value any) (any, error) {
-	n, err := integer(value)
-	if err == nil && n != 4 && n != 6 {
-		return nil, notA("IP version", value)
-	}
-	return n, err
-}
+var ipVersion = oneOfNumbers(4, 6)
 
 func dictionary(value any) (any, error) {
 	if _, ok := value.(object); !ok {

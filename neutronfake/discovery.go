@@ -3,17 +3,36 @@ package neutronfake
 import (
 	"net/http"
 	"slices"
+	"strings"
 )
 
-// extensions are the aliases of what the fake serves.
-var extensions = []string{
-	"agent", "allowed-address-pairs", "binding", "external-net", "extra_dhcp_opt", "filter-validation",
-	"fip-port-details", "ip_allocation", "l2_adjacency", "net-mtu", "net-mtu-writable", "network-ip-availability",
-	"pagination", "port-mac-address-regenerate", "port-security", "project-id", "provider", "quota_details", "quotas",
-	"revision-if-match", "security-group", "security-groups-normalized-cidr", "segment",
-	"segments-peer-subnet-host-routes", "sorting", "standard-attr-description", "standard-attr-revisions",
-	"standard-attr-segment", "standard-attr-tag", "standard-attr-timestamp", "stateful-security-group",
-	"subnet-segmentid-writable", "trunk", "trunk-details",
+// extensions are the aliases of what the fake serves, by the conditions for serving it.
+var extensions = map[flags]string{
+	0: `address-group address-scope agent allowed-address-pairs binding default-subnetpools ext-gw-mode external-net
+		extra_dhcp_opt extraroute extraroute-atomic filter-validation fip-port-details ip_allocation l2_adjacency multi-provider
+		net-mtu net-mtu-writable network-ip-availability pagination port-mac-address-regenerate port-security project-id
+		provider quota-check-limit quota_details quotas rbac-address-scope rbac-policies rbac-security-groups revision-if-match
+		router security-group security-groups-normalized-cidr security-groups-remote-address-group
+		security-groups-shared-filtering segment segments-peer-subnet-host-routes sorting standard-attr-description
+		standard-attr-revisions standard-attr-segment standard-attr-tag standard-attr-timestamp stateful-security-group
+		subnet-segmentid-writable subnet-service-types subnet_allocation trunk trunk-details`,
+	since26:               "empty-string-filtering subnet-external-network",
+	withQoS:               "qos qos-bw-limit-direction qos-bw-minimum-ingress qos-default qos-fip qos-port-network-policy",
+	withDNS:               "dns-domain-ports dns-integration",
+	withForwarding:        "expose-port-forwarding-in-fip floating-ip-port-forwarding floating-ip-port-forwarding-description floating-ip-port-forwarding-port-ranges",
+	withTagsOnCreate:      "tag-ports-during-bulk-creation",
+	withTrusted | since26: "port-trusted-vif",
+}
+
+func (st *state) aliases() []string {
+	var aliases []string
+	for needs, list := range extensions {
+		if st.offers(needs) {
+			aliases = append(aliases, strings.Fields(list)...)
+		}
+	}
+	slices.Sort(aliases)
+	return aliases
 }
 
 func selfLink(href string) []object { return []object{{"rel": "self", "href": href}} }
@@ -33,12 +52,12 @@ func extension(alias string) object {
 	return object{"alias": alias, "name": alias, "description": "", "updated": "2022-10-05T00:00:00-00:00", "links": []object{}}
 }
 
-func listExtensions(*state, *request) (reply, error) {
-	return jsonReply(http.StatusOK, object{"extensions": each(extensions, extension)}), nil
+func listExtensions(st *state, _ *request) (reply, error) {
+	return jsonReply(http.StatusOK, object{"extensions": each(st.aliases(), extension)}), nil
 }
 
-func getExtension(_ *state, r *request) (reply, error) {
-	if !slices.Contains(extensions, r.id) {
+func getExtension(st *state, r *request) (reply, error) {
+	if !slices.Contains(st.aliases(), r.id) {
 		return reply{status: http.StatusNotFound, body: []byte("404")}, nil // no NeutronError here
 	}
 	return jsonReply(http.StatusOK, object{"extension": extension(r.id)}), nil

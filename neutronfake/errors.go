@@ -11,12 +11,13 @@ import (
 type neutronError struct {
 	status        int
 	kind, message string
+	lacking       bool // the fake's own limit, not Neutron's answer
 }
 
 func (e *neutronError) Error() string { return "neutronfake: " + e.kind + ": " + e.message }
 
 func refuse(status int, kind, format string, args ...any) error {
-	return &neutronError{status, kind, fmt.Sprintf(format, args...)}
+	return &neutronError{status: status, kind: kind, message: fmt.Sprintf(format, args...)}
 }
 
 func badRequest(format string, args ...any) error {
@@ -35,8 +36,28 @@ func conflict(kind, format string, args ...any) error {
 	return refuse(http.StatusConflict, kind, format, args...)
 }
 
+func notFound(kind, format string, args ...any) error {
+	return refuse(http.StatusNotFound, kind, format, args...)
+}
+
+func denied(kind, format string, args ...any) error {
+	return refuse(http.StatusForbidden, kind, format, args...)
+}
+
+func badResource(resource, format string, args ...any) error {
+	return invalid("BadRequest", "Bad "+resource+" request: "+format+".", args...)
+}
+
+// notImplemented names what Neutron has and the fake lacks. It is a 501 once a
+// release is chosen, and until then has the status and type of lenient.
+func notImplemented(lenient error, what string) error {
+	e := *asRefusal(lenient)
+	e.message, e.lacking = "neutronfake does not implement "+what+".", true
+	return &e
+}
+
 func forbidden(rule string) error {
-	return refuse(http.StatusForbidden, "PolicyNotAuthorized", "rule:%s is disallowed by policy", rule)
+	return denied("PolicyNotAuthorized", "rule:%s is disallowed by policy", rule)
 }
 
 var (
@@ -48,14 +69,29 @@ var (
 // genericError is the refusal that names no cause but its status.
 func genericError(status int) *neutronError {
 	text := http.StatusText(status)
-	return &neutronError{status, "HTTP" + strings.ReplaceAll(text, " ", ""), text}
+	return &neutronError{status: status, kind: "HTTP" + strings.ReplaceAll(text, " ", ""), message: text}
 }
 
-func errorReply(err error) reply {
-	e, ok := errors.AsType[*neutronError](err)
-	if !ok {
-		e = genericError(http.StatusInternalServerError)
+func asRefusal(err error) *neutronError {
+	if e, ok := errors.AsType[*neutronError](err); ok {
+		return e
 	}
+	return genericError(http.StatusInternalServerError)
+}
+
+// refusalOf words an error as the service that r was sent to does.
+func (r *request) refusalOf(err error) reply {
+	e := *asRefusal(err)
+	if e.lacking && r.features.cover(strict) {
+		e.status, e.kind = http.StatusNotImplemented, "NotImplemented"
+	}
+	if isKeystonePath(r.path) && e.status != http.StatusUnauthorized {
+		return keystoneError(e.status, e.message)
+	}
+	return errorReply(&e)
+}
+
+func errorReply(e *neutronError) reply {
 	switch e.status {
 	case http.StatusUnauthorized:
 		return keystoneError(e.status, "The request you have made requires authentication.")

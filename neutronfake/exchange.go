@@ -3,6 +3,8 @@ package neutronfake
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"math"
 	"net/http"
 	"strconv"
@@ -15,6 +17,7 @@ type exchange struct {
 	server *Server
 
 	delay     time.Duration // before it asks for a worker
+	patience  time.Duration // of the gateway; 0 has no end
 	workers   chan struct{}
 	work      time.Duration // on the worker, before the effect
 	perListed time.Duration // on the worker, after the effect
@@ -35,10 +38,22 @@ func (s *Server) serve(hr *http.Request) reply {
 	s.calls.begin(&logged, logLimit)
 	defer func() { s.calls.end(&logged, answer.status) }()
 
+	ctx := hr.Context()
+	if x.patience > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, x.patience, errGatewayTimeout)
+		defer cancel()
+	}
 	if fault := s.faults.next(call); fault != nil {
-		answer = x.runFaulty(hr.Context(), *fault)
+		answer = x.runFaulty(ctx, *fault)
 	} else {
-		answer = x.await(hr.Context(), x.apply)
+		answer = x.await(ctx, x.apply)
+	}
+	if answer.status == 0 && errors.Is(context.Cause(ctx), errGatewayTimeout) {
+		answer = gatewayPage(http.StatusGatewayTimeout)
+	}
+	if answer.html { // it did not come from Neutron
+		return answer
 	}
 	answer.setHeader("X-Openstack-Request-Id", requestID)
 	if answer.status == http.StatusUnauthorized {
@@ -50,7 +65,7 @@ func (s *Server) serve(hr *http.Request) reply {
 // serveDirect answers as an admin, with no fault, latency or count.
 func (s *Server) serveDirect(hr *http.Request) reply {
 	r, _ := parseRequest(hr)
-	r.caller = defaultAdmin
+	r.direct = true
 	return (&exchange{request: r, server: s}).apply()
 }
 
@@ -79,7 +94,7 @@ func (x *exchange) admit(items int) (requestID string, logLimit int) {
 	if x.ifMatch != anyRevision {
 		x.work += st.ifMatchWindow
 	}
-	x.workers = x.server.workers
+	x.workers, x.patience = x.server.workers, st.gatewayTimeout
 	return "req-" + newUUID(st.noise), st.callLogLimit
 }
 
@@ -126,10 +141,19 @@ func (f Fault) errorReply() reply {
 	err := genericError(cmp.Or(f.Status, http.StatusInternalServerError))
 	err.kind = cmp.Or(f.Type, err.kind)
 	answer := errorReply(err)
+	if f.Reply == GatewayPage {
+		answer = gatewayPage(cmp.Or(f.Status, http.StatusBadGateway))
+	}
 	if f.RetryAfter > 0 {
 		answer.setHeader("Retry-After", strconv.Itoa(int(math.Ceil(f.RetryAfter.Seconds()))))
 	}
 	return answer
+}
+
+var errGatewayTimeout = errors.New("the gateway gave up")
+
+func gatewayPage(status int) reply {
+	return reply{status: status, html: true, body: fmt.Appendf(nil, "<html><body><h1>%d %s</h1></body></html>\n", status, http.StatusText(status))}
 }
 
 // await runs the call and waits for its reply, for as long as the client does.
@@ -187,13 +211,16 @@ func (x *exchange) settleIfMatch() {
 
 func (x *exchange) apply() reply {
 	if x.refusal != nil {
-		return errorReply(x.refusal)
+		return x.refusalOf(x.refusal)
 	}
 	st := x.server.lock()
 	defer x.server.mu.Unlock()
-	answer, err := x.route.handle(st, x.request)
+	if x.direct {
+		x.caller = st.operator()
+	}
+	answer, err := x.route.serve(st, x.request)
 	if err != nil {
-		return errorReply(err)
+		return x.refusalOf(err)
 	}
 	return answer
 }

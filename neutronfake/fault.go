@@ -52,6 +52,9 @@ const (
 	// SlowReply carries the call out and answers truthfully, after Fault.Delay.
 	// Fault.Effect is ignored.
 	SlowReply
+	// GatewayPage answers as a proxy in front of Neutron does: with a page of HTML,
+	// no request id, and Fault.Status, which then defaults to 502.
+	GatewayPage
 )
 
 // Always is the count of a fault that lasts until [Server.ClearFaults].

@@ -14,7 +14,7 @@ type host struct {
 }
 
 var agentSchema = &schema[*host]{
-	one: "agent", many: "agents", missing: "AgentNotFound", missingMsg: "Agent %s could not be found.",
+	title: "Agent", one: "agent", missingMsg: "Agent %s could not be found.",
 	adminOnly: true,
 	attributes: []attribute[*host]{
 		{"id", filterable, nil, func(h *host) any { return h.id }},

@@ -1,32 +1,32 @@
 package neutronfake
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 )
 
-// Keystone has one domain, one project and two users.
-const (
-	adminUser   = "admin"
-	memberUser  = "member"
-	password    = "neutronfake"
-	projectName = "fake"
-	region      = "RegionOne"
-)
+const region = "RegionOne"
 
 type token struct {
-	caller
+	project         string
+	user            string // if set, its roles are those that the directory holds now
+	roles           []Role
 	issued, expires time.Time
 	revoked         bool
 }
 
+var stockAdmin = token{project: DefaultProjectID, roles: []Role{RoleAdmin, RoleMember}}
+
 // CloudsYAML returns a clouds.yaml for a Server at baseURL. With [WithKeystone]
-// it has the clouds "fake-admin" and "fake-member": the users admin and member
-// of [DefaultProjectID], both with the password "neutronfake". Without, it has
-// only "fake-admin", which does not log in.
+// it has the clouds "fake-admin" and "fake-member", and likewise for manager,
+// reader and service: users of [DefaultProjectID] who are named after their
+// role, all with the password "neutronfake". Without, it has only "fake-admin",
+// which does not log in.
 func (s *Server) CloudsYAML(baseURL string) []byte {
 	st := s.lock()
 	defer s.mu.Unlock()
@@ -35,7 +35,7 @@ func (s *Server) CloudsYAML(baseURL string) []byte {
 	if !st.keystone {
 		return fmt.Appendf(yaml, "  fake-admin:\n    auth_type: none\n    auth:\n      endpoint: %q\n", baseURL)
 	}
-	for _, user := range []string{adminUser, memberUser} {
+	for _, user := range []Role{RoleAdmin, RoleMember, RoleManager, RoleReader, RoleService} {
 		yaml = fmt.Appendf(yaml, `  fake-%[1]s:
     region_name: %[2]s
     auth:
@@ -45,7 +45,7 @@ func (s *Server) CloudsYAML(baseURL string) []byte {
       project_name: %[5]s
       user_domain_name: Default
       project_domain_name: Default
-`, user, region, baseURL+"/v3", password, projectName)
+`, user, region, baseURL+"/v3", stockPassword, stockProject)
 	}
 	return yaml
 }
@@ -60,14 +60,19 @@ func (s *Server) RevokeTokens() {
 	}
 }
 
-func (st *state) issueToken(c caller) string {
+func (st *state) issueToken(t token) string {
 	id := newUUID(st.noise)
-	st.tokens[id] = token{caller: c, issued: st.now, expires: st.now.Add(st.tokenLifetime)}
+	t.issued, t.expires = st.now, st.now.Add(st.tokenLifetime)
+	st.tokens[id] = t
 	return id
 }
 
 func (st *state) validToken(id string) (token, bool) {
 	t, ok := st.tokens[id]
+	if t.user != "" {
+		t.roles = st.directory().roles(t.project, t.user)
+		ok = len(t.roles) > 0
+	}
 	return t, ok && !t.revoked && st.now.Before(t.expires)
 }
 
@@ -78,14 +83,14 @@ var errUnauthorized = genericError(http.StatusUnauthorized)
 // authenticate decides who a request acts as.
 func (st *state) authenticate(r *request) error {
 	t, valid := st.validToken(r.authToken)
-	r.caller = t.caller
+	if _, known := st.tokens[r.authToken]; !known && !st.keystone {
+		t = stockAdmin
+	}
+	r.caller = st.callerWith(t.project, t.roles)
 	switch {
 	case !st.keystone && isKeystonePath(r.path):
 		return errNoSuchPath
 	case !st.keystone:
-		if _, known := st.tokens[r.authToken]; !known {
-			r.caller = defaultAdmin
-		}
 	case !valid && r.route.op != OpCreateToken && (r.route.op != OpGetVersions || strings.HasPrefix(r.path, "/v2.0")):
 		return errUnauthorized
 	}
@@ -120,34 +125,53 @@ type login struct {
 func createToken(st *state, r *request) (reply, error) {
 	var l login
 	if json.Unmarshal(appendJSON(nil, r.body), &l) != nil || len(l.Auth.Identity.Methods) == 0 {
-		return keystoneError(http.StatusBadRequest, "Expecting to find auth.identity.methods in the request body."), nil //nolint:nilerr // it is the reply
+		return reply{}, badRequest("Expecting to find auth.identity.methods in the request body.")
 	}
-	identity, project := l.Auth.Identity, l.Auth.Scope.Project
-	user := identity.Password.User
-	name := user.Name + user.ID // users' ids are their names
-	earlier, valid := st.validToken(identity.Token.ID)
+	d, identity := st.directory(), l.Auth.Identity
+	t, valid := st.validToken(identity.Token.ID)
+	switch method := identity.Methods[0]; method {
+	case "token":
+	case "password":
+		user := identity.Password.User
+		t = token{project: DefaultProjectID, user: d.lookUp("user", user.ID, user.Name)}
+		valid = d.entries["user"][t.user]["password"] == user.Password
+		if home, ok := d.entries["user"][t.user]["default_project_id"].(string); ok {
+			t.project = home
+		}
+	default:
+		return reply{}, notImplemented(errUnauthorized, "logging in with "+method)
+	}
+	if project := l.Auth.Scope.Project; project != nil {
+		earlier := t.project
+		t.project = d.lookUp("project", project.ID, project.Name)
+		valid = valid && (t.user != "" || t.project == earlier)
+	}
+	if !valid || t.user != "" && len(d.roles(t.project, t.user)) == 0 {
+		return reply{}, errUnauthorized
+	}
+	return st.showToken(http.StatusCreated, r, st.issueToken(t)), nil
+}
 
-	as := caller{project: DefaultProjectID, admin: name == adminUser}
-	switch method := identity.Methods[0]; {
-	case project != nil && project.ID != DefaultProjectID && project.Name != projectName:
-		return reply{}, errUnauthorized
-	case method == "token" && valid:
-		as = earlier.caller
-	case method != "password" || user.Password != password || name != adminUser && name != memberUser:
-		return reply{}, errUnauthorized
+// withImplied returns roles and those that they imply, sorted.
+func withImplied(roles []Role) []Role {
+	all := slices.Clone(roles)
+	for implied, rank := range ranks {
+		if slices.ContainsFunc(roles, func(role Role) bool { return ranks[role] > rank }) {
+			all = append(all, implied)
+		}
 	}
-	return st.showToken(http.StatusCreated, r, st.issueToken(as)), nil
+	slices.Sort(all)
+	return slices.Compact(all)
 }
 
 func (st *state) showToken(status int, r *request, id string) reply {
 	const layout = "2006-01-02T15:04:05.000000Z"
-	t, user, roles := st.tokens[id], memberUser, []string{"member", "reader"}
-	if t.admin {
-		user, roles = adminUser, append(roles, "admin")
-	}
+	t, _ := st.validToken(id)
+	d := st.directory()
+	user := cmp.Or(t.user, string(first(t.roles)))
 	domain := object{"id": "default", "name": "Default"}
 	service := func(kind, name, url string) object {
-		return object{"id": name, "type": kind, "name": name, "endpoints": each([]string{"public", "internal"}, func(via string) object {
+		return object{"id": name, "type": kind, "name": name, "endpoints": each([]string{"public", "internal", "admin"}, func(via string) object {
 			return object{"id": name + "-" + via, "interface": via, "region": region, "region_id": region, "url": url}
 		})}
 	}
@@ -155,9 +179,9 @@ func (st *state) showToken(status int, r *request, id string) reply {
 		"methods":    []string{"password"},
 		"issued_at":  t.issued.UTC().Format(layout),
 		"expires_at": t.expires.UTC().Format(layout),
-		"user":       object{"id": user, "name": user, "domain": domain},
-		"project":    object{"id": t.project, "name": projectName, "domain": domain},
-		"roles":      each(roles, func(role string) object { return object{"id": role, "name": role} }),
+		"user":       object{"id": user, "name": d.entries["user"][user]["name"], "domain": domain},
+		"project":    object{"id": t.project, "name": cmp.Or(d.entries["project"][t.project]["name"], any(t.project)), "domain": domain},
+		"roles":      each(withImplied(t.roles), func(role Role) object { return object{"id": d.lookUp("role", "", string(role)), "name": role} }),
 		"catalog":    []object{service("network", "neutron", r.base), service("identity", "keystone", r.base+"/v3")},
 	}})
 	answer.setHeader("X-Subject-Token", id)
@@ -166,7 +190,7 @@ func (st *state) showToken(status int, r *request, id string) reply {
 
 func getToken(st *state, r *request) (reply, error) {
 	if _, valid := st.validToken(r.subjectToken); !valid {
-		return keystoneError(http.StatusNotFound, "Could not find token."), nil
+		return reply{}, notFound("", "Could not find token.")
 	}
 	return st.showToken(http.StatusOK, r, r.subjectToken), nil
 }

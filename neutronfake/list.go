@@ -28,18 +28,18 @@ func (res resource[T]) list(st *state, r *request) (reply, error) {
 	if res.beforeList != nil {
 		res.beforeList(st, r)
 	}
-	t := res.table(st)
-	l, err := parseListing(t.schema, r.query, st.pageLimit)
+	t := res.readTable(st, r)
+	l, err := parseListing(t.schema, r, st.pageLimit)
 	if err != nil {
 		return reply{}, err
 	}
-	page, err := l.page(t, r.caller, res.candidates(st, r.query))
+	page, err := l.page(t, r.caller, res.candidates(st, t, r.query))
 	if err != nil {
 		return reply{}, err
 	}
 	body := appendRows([]byte("{"), t.schema, r, page, true)
 	if l.limit > 0 {
-		body = append(body, `,"`+t.many+`_links":`...)
+		body = append(body, `,"`+t.many()+`_links":`...)
 		body = appendJSON(body, l.links(r, page))
 	}
 	return reply{status: http.StatusOK, body: append(body, '}'), listed: len(page)}, nil
@@ -47,17 +47,16 @@ func (res resource[T]) list(st *state, r *request) (reply, error) {
 
 func appendRows[T row](b []byte, s *schema[T], r *request, rows []T, listing bool) []byte {
 	shown := s.shown(r)
-	b = append(b, `"`+s.many+`":`...)
-	return appendList(b, rows, func(b []byte, item T) []byte { return appendRow(b, item, shown, listing) })
+	b = append(b, `"`+s.many()+`":`...)
+	return appendList(b, rows, func(b []byte, item T) []byte { return appendRow(b, item, shown, view{r.caller, listing}) })
 }
 
 // candidates returns, by id, rows that include all that the query matches.
-func (res resource[T]) candidates(st *state, query url.Values) []T {
-	t := res.table(st)
+func (res resource[T]) candidates(st *state, t *table[T], query url.Values) []T {
 	if ids := nonEmpty(query["id"]); len(ids) > 0 {
 		return t.where("id", ids...)
 	}
-	if res.narrow != nil {
+	if res.narrow != nil && t == res.table(st) {
 		if rows, ok := res.narrow(st, query); ok {
 			return rows
 		}
@@ -82,15 +81,21 @@ func (res resource[T]) candidates(st *state, query url.Values) []T {
 	return t.where(best, query[best]...)
 }
 
-func parseListing[T row](s *schema[T], query url.Values, pageLimit int) (l listing[T], err error) {
+func parseListing[T row](s *schema[T], r *request, pageLimit int) (l listing[T], err error) {
+	query := r.query
+	if r.parent != nil {
+		l.filters = append(l.filters, func(item T) bool { return item.meta().parent == r.parent })
+	}
 	for _, key := range slices.Sorted(maps.Keys(query)) {
 		switch key {
 		case "fields", "sort_key", "sort_dir", "limit", "marker", "page_reverse":
 			continue
 		}
-		// An empty value is no filter at all, and so matches everything.
-		values := nonEmpty(query[key])
-		filter, err := parseFilter(s, key, values)
+		values := query[key]
+		if r.features.cover(before26) { // an empty value is no filter at all, and so matches everything
+			values = nonEmpty(values)
+		}
+		filter, err := parseFilter(s, r.caller, key, values)
 		if err != nil {
 			return l, err
 		}
@@ -109,17 +114,17 @@ func parseListing[T row](s *schema[T], query url.Values, pageLimit int) (l listi
 	if l.limit > 0 {
 		l.marker, l.reverse = query.Get("marker"), strings.EqualFold(query.Get("page_reverse"), "true")
 	}
-	l.order, err = parseOrder(s, nonEmpty(query["sort_key"]), nonEmpty(query["sort_dir"]))
+	l.order, err = parseOrder(s, r.caller, nonEmpty(query["sort_key"]), nonEmpty(query["sort_dir"]))
 	return l, err
 }
 
-func parseFilter[T row](s *schema[T], key string, values []string) (func(T) bool, error) {
-	if _, tagged := s.attribute("tags"); tagged {
+func parseFilter[T row](s *schema[T], c caller, key string, values []string) (func(T) bool, error) {
+	if _, tagged := s.attribute(c, "tags"); tagged {
 		if filter := tagFilter(key, values); filter != nil {
 			return func(r T) bool { return filter(r.meta().tags) }, nil
 		}
 	}
-	a, _ := s.attribute(key)
+	a, _ := s.attribute(c, key)
 	if a.flags&filterable == 0 {
 		return nil, badRequest("['%s'] is invalid attribute for filtering", key)
 	}
@@ -140,7 +145,7 @@ func parseFilter[T row](s *schema[T], key string, values []string) (func(T) bool
 		wanted[fold(value)] = true
 	}
 	return func(r T) bool {
-		switch value := a.get(r).(type) {
+		switch value := a.value(r, view{caller: c}).(type) {
 		case string:
 			return wanted[fold(value)]
 		case matcher:
@@ -151,7 +156,7 @@ func parseFilter[T row](s *schema[T], key string, values []string) (func(T) bool
 	}, nil
 }
 
-func parseOrder[T row](s *schema[T], keys, directions []string) (func(a, b T) int, error) {
+func parseOrder[T row](s *schema[T], c caller, keys, directions []string) (func(a, b T) int, error) {
 	if len(keys) != len(directions) {
 		return nil, badRequest("The number of sort_keys and sort_dirs must be same")
 	}
@@ -160,14 +165,14 @@ func parseOrder[T row](s *schema[T], keys, directions []string) (func(a, b T) in
 	}
 	getters := make([]func(T) any, len(keys))
 	for i, key := range keys {
-		a, _ := s.attribute(key)
+		a, _ := s.attribute(c, key)
 		if a.flags&sortable == 0 || a.get == nil {
 			return nil, badRequest("['%s'] is invalid attribute for sort_keys", key)
 		}
 		if directions[i] != "asc" && directions[i] != "desc" {
 			return nil, badRequest("['%s'] is invalid value for sort_dirs, valid value is 'asc' and 'desc'", directions[i])
 		}
-		getters[i] = a.get
+		getters[i] = func(r T) any { return a.value(r, view{caller: c}) }
 	}
 	return func(a, b T) int {
 		for i, get := range getters {
@@ -184,10 +189,13 @@ func parseOrder[T row](s *schema[T], keys, directions []string) (func(a, b T) in
 }
 
 func compareValues(a, b any) int {
-	x, _ := a.(int)
-	y, _ := b.(int)
+	asNumber := func(v any) int {
+		n, _ := v.(int)
+		q, _ := v.(quoted)
+		return n + int(q)
+	}
 	asText := func(v any) string { return fold(fmt.Sprint(cmp.Or(v, any("")))) }
-	return cmp.Or(cmp.Compare(x, y), strings.Compare(asText(a), asText(b)))
+	return cmp.Or(cmp.Compare(asNumber(a), asNumber(b)), strings.Compare(asText(a), asText(b)))
 }
 
 // page picks the page from rows, which are sorted by id.

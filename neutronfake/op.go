@@ -59,6 +59,57 @@ const (
 	OpUpdateFloatingIP Op = "UpdateFloatingIP"
 	OpDeleteFloatingIP Op = "DeleteFloatingIP"
 
+	OpCreateRouter          Op = "CreateRouter"
+	OpListRouters           Op = "ListRouters"
+	OpGetRouter             Op = "GetRouter"
+	OpUpdateRouter          Op = "UpdateRouter"
+	OpDeleteRouter          Op = "DeleteRouter"
+	OpAddRouterInterface    Op = "AddRouterInterface"
+	OpRemoveRouterInterface Op = "RemoveRouterInterface"
+
+	OpCreatePortForwarding Op = "CreatePortForwarding"
+	OpListPortForwardings  Op = "ListPortForwardings"
+	OpGetPortForwarding    Op = "GetPortForwarding"
+	OpUpdatePortForwarding Op = "UpdatePortForwarding"
+	OpDeletePortForwarding Op = "DeletePortForwarding"
+
+	OpCreateSubnetPool Op = "CreateSubnetPool"
+	OpListSubnetPools  Op = "ListSubnetPools"
+	OpGetSubnetPool    Op = "GetSubnetPool"
+	OpUpdateSubnetPool Op = "UpdateSubnetPool"
+	OpDeleteSubnetPool Op = "DeleteSubnetPool"
+
+	OpCreateAddressScope Op = "CreateAddressScope"
+	OpListAddressScopes  Op = "ListAddressScopes"
+	OpGetAddressScope    Op = "GetAddressScope"
+	OpUpdateAddressScope Op = "UpdateAddressScope"
+	OpDeleteAddressScope Op = "DeleteAddressScope"
+
+	OpCreateAddressGroup Op = "CreateAddressGroup"
+	OpListAddressGroups  Op = "ListAddressGroups"
+	OpGetAddressGroup    Op = "GetAddressGroup"
+	OpUpdateAddressGroup Op = "UpdateAddressGroup"
+	OpDeleteAddressGroup Op = "DeleteAddressGroup"
+
+	OpCreateRbacPolicy Op = "CreateRbacPolicy"
+	OpListRbacPolicies Op = "ListRbacPolicies"
+	OpGetRbacPolicy    Op = "GetRbacPolicy"
+	OpUpdateRbacPolicy Op = "UpdateRbacPolicy"
+	OpDeleteRbacPolicy Op = "DeleteRbacPolicy"
+
+	OpCreateQosPolicy Op = "CreateQosPolicy"
+	OpListQosPolicies Op = "ListQosPolicies"
+	OpGetQosPolicy    Op = "GetQosPolicy"
+	OpUpdateQosPolicy Op = "UpdateQosPolicy"
+	OpDeleteQosPolicy Op = "DeleteQosPolicy"
+
+	OpCreateQosRule    Op = "CreateQosRule"
+	OpListQosRules     Op = "ListQosRules"
+	OpGetQosRule       Op = "GetQosRule"
+	OpUpdateQosRule    Op = "UpdateQosRule"
+	OpDeleteQosRule    Op = "DeleteQosRule"
+	OpListQosRuleTypes Op = "ListQosRuleTypes"
+
 	OpGetTags              Op = "GetTags"
 	OpUpdateTags           Op = "UpdateTags"
 	OpListQuotas           Op = "ListQuotas"
@@ -76,6 +127,9 @@ const (
 	OpCreateToken          Op = "CreateToken"
 	OpGetToken             Op = "GetToken"
 	OpDeleteToken          Op = "DeleteToken"
+
+	// OpIdentity is any request for Keystone's projects, users and roles.
+	OpIdentity Op = "Identity"
 
 	// OpUnknown is a request for something the fake does not serve.
 	OpUnknown Op = "Unknown"

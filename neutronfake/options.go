@@ -19,7 +19,12 @@ type settings struct {
 	latency           Latency
 	keystone          bool
 	tokenLifetime     time.Duration
-	strandAddresses   bool
+	release           Release
+	extensions        flags
+	lostRoles         []Role
+	readLag           time.Duration
+	gatewayTimeout    time.Duration
+	strandAddresses   *bool // nil: as the release does
 	stockQuotas       bool
 	autoPlug          bool
 	activationDelay   time.Duration
@@ -30,7 +35,7 @@ type settings struct {
 }
 
 func defaultSettings() settings {
-	return settings{seed: 1, tokenLifetime: time.Hour, strandAddresses: true, callLogLimit: 10_000}
+	return settings{seed: 1, tokenLifetime: time.Hour, callLogLimit: 10_000}
 }
 
 // WithSeed seeds the choice of ids, addresses and jitter. The default is 1.
@@ -39,6 +44,10 @@ func WithSeed(seed uint64) Option { return func(s *settings) { s.seed = seed } }
 
 // WithLatency makes calls take time; see [LabLatency]. By default they take none.
 func WithLatency(l Latency) Option { return func(s *settings) { s.latency = l.clone() } }
+
+// WithGatewayTimeout puts a proxy in front of the Server, which answers a call
+// that takes longer than d with a 504 and a page of HTML. The call still takes effect.
+func WithGatewayTimeout(d time.Duration) Option { return func(s *settings) { s.gatewayTimeout = d } }
 
 // WithKeystone serves Keystone under /v3, and makes Neutron refuse requests
 // without a valid token. See [Server.CloudsYAML] for the users.
@@ -49,9 +58,9 @@ func WithTokenLifetime(d time.Duration) Option { return func(s *settings) { s.to
 
 // WithStrandedAddresses says whether a bulk create that fails while allocating
 // keeps the addresses it had taken, so that no port can have them. That is the
-// default, as in Neutron before release 24.
+// default before [Release26], as in Neutron before release 24.
 func WithStrandedAddresses(strand bool) Option {
-	return func(s *settings) { s.strandAddresses = strand }
+	return func(s *settings) { s.strandAddresses = &strand }
 }
 
 // WithStockQuotas gives projects the quotas of a new Neutron, such as 500 ports

@@ -23,6 +23,8 @@ const (
 type port struct {
 	record
 	binding
+	dnsRecord
+	trustedVIF            any // nil until it is set
 	network               *network
 	mac                   string
 	deviceID, deviceOwner string
@@ -54,9 +56,9 @@ var vnicType = oneOf(vnicNormal, "direct", "macvtap", "baremetal", "direct-physi
 	"vdpa", "accelerator-direct", "accelerator-direct-physical", "remote-managed")
 
 var portSchema = &schema[*port]{
-	one: "port", many: "ports", missing: "PortNotFound", missingMsg: "Port %s could not be found.",
-	visible: seesPort,
-	attributes: ignoringTags(withStandard([]attribute[*port]{
+	title: "Port", one: "port", missingMsg: "Port %s could not be found.",
+	serviceCreates: true, alsoReads: readsPort, alsoWrites: writesPort,
+	attributes: withTagsInCreate(withStandard([]attribute[*port]{
 		{"name", writable | searchable, text, nameOf[*port]},
 		{"description", writable | filterable | indexed, text, descriptionOf[*port]},
 		{"network_id", onCreate | required | searchable | indexed, identifier, func(p *port) any { return p.network.id }},
@@ -72,15 +74,24 @@ var portSchema = &schema[*port]{
 		{attrPairs, writable, nullable(addressPairs), func(p *port) any { return orEmpty(p.pairs) }},
 		{attrDHCP, writable, nullable(asInvalidInput(listOf(parseDHCPOption))), func(p *port) any { return orEmpty(p.dhcpOptions) }},
 		{attrVNIC, writable, vnicType, func(p *port) any { return p.vnic }},
-		{attrHost, writable | filterable | indexed | adminOnly, nullable(text), func(p *port) any { return p.host }},
-		{attrProfile, writable | adminOnly, nullable(dictionary), func(p *port) any { return p.shownProfile() }},
-		{"binding:vif_type", adminRead, nil, func(p *port) any { return p.vifType }},
-		{"binding:vif_details", adminRead, nil, func(p *port) any { return p.vifDetails() }},
+		{attrHost, writable | filterable | indexed | adminOnly | orService, nullable(text), func(p *port) any { return p.host }},
+		{attrProfile, writable | adminRead | orService | serviceWrite, nullable(dictionary), func(p *port) any { return p.shownProfile() }},
+		{"binding:vif_type", adminRead | orService, nil, func(p *port) any { return p.vifType }},
+		{"binding:vif_details", adminRead | orService, nil, func(p *port) any { return vifDetails{&p.binding} }},
 		{"trunk_details", 0, nil, func(p *port) any { return onlyIf(p.parentOf != nil, trunkDetails{p.parentOf}) }},
+		{attrQoS, writable | withQoS, nullable(identifier), qosOf[*port]},
+		{"qos_network_policy_id", withQoS, nil, func(p *port) any { return qosOf(p.network) }},
+		{"resource_request", adminRead | withQoS, nil, constant[*port](nil)},
+		{"trusted", writable | adminOnly | withTrusted | since26, boolean, func(p *port) any { return p.trustedVIF }},
+		{"dns_name", writable | withDNS, portDNSName, func(p *port) any { return p.dnsName }},
+		{"dns_domain", writable | withDNS, dnsDomain, func(p *port) any { return p.dnsDomain }},
+		{"dns_assignment", withDNS, nil, (*port).dnsAssignment},
+		{"device_profile", onCreate, unimplemented("device_profile"), nil},
+		{"numa_affinity_policy", writable, unimplemented("numa_affinity_policy"), nil},
 
-		// Neutron accepts these and drops them.
-		{"dns_name", writable, text, nil},
-		{"dns_domain", writable, text, nil},
+		// Without its DNS driver, Neutron accepts these and drops them.
+		{"dns_name", writable | withoutDNS, text, nil},
+		{"dns_domain", writable | withoutDNS, text, nil},
 	})),
 }
 
@@ -88,12 +99,11 @@ var ports = resource[*port]{
 	schema: portSchema, table: func(st *state) *table[*port] { return &st.ports },
 	create: (*state).createPort, createBulk: (*state).createPorts,
 	update: (*state).updatePort, remove: (*state).deletePort,
-	narrow:    (*state).portsByAddress,
-	mayDelete: func(caller, *port) error { return nil }, // whoever sees it
+	narrow: (*state).portsByAddress, replica: (*state).portReplica,
 }
 
-// ignoringTags lets a create hold tags. Neutron answers 201, and drops them.
-func ignoringTags(attributes []attribute[*port]) []attribute[*port] {
+// withTagsInCreate lets a create hold tags. Without a driver for that, Neutron drops them.
+func withTagsInCreate(attributes []attribute[*port]) []attribute[*port] {
 	i := slices.IndexFunc(attributes, func(a attribute[*port]) bool { return a.name == "tags" })
 	attributes[i].flags, attributes[i].check = onCreate, anything
 	return attributes
@@ -106,7 +116,16 @@ func (p *port) status() string {
 	return activeOrDown(p.active)
 }
 
-func seesPort(c caller, p *port) bool { return c.owns(&p.record) || c.owns(&p.network.record) }
+func readsPort(c caller, p *port) bool { return c.service || c.is(reader, &p.network.record) }
+
+func writesPort(c caller, p *port, verb string) bool {
+	return c.service || verb == "delete" && c.is(member, &p.network.record)
+}
+
+func portInUse(p *port) error {
+	return conflict("PortInUse", "Unable to complete operation on port %s for network %s. "+
+		"Port already has an attached device %s.", p.id, p.network.id, p.deviceID)
+}
 
 func addressPairs(value any) (any, error) {
 	if items, ok := value.([]any); !ok {

@@ -77,6 +77,27 @@ func (l addressList) matches(values []string) bool {
 	return true
 }
 
+func (l addressList) MarshalJSON() ([]byte, error) { return l.appendTo(nil), nil }
+
+func (l addressList) where(keep func(address) bool) addressList {
+	return slices.DeleteFunc(slices.Clone(l), func(a address) bool { return !keep(a) })
+}
+
+func (l addressList) ipv4() addressList { return l.where(func(a address) bool { return a.addr.Is4() }) }
+
+func (l addressList) on(s *subnet) addressList {
+	return l.where(func(a address) bool { return a.subnet == s })
+}
+
+// at keeps one address, or all if none is named.
+func (l addressList) at(wanted netip.Addr) addressList {
+	return l.where(func(a address) bool { return !wanted.IsValid() || a.addr == wanted })
+}
+
+func (l addressList) wishes() []addressWish {
+	return each(l, func(a address) addressWish { return addressWish{a.subnet.id, a.addr} })
+}
+
 func (l addressList) take(holder *port) {
 	for _, a := range l {
 		a.subnet.take(a.addr, holder)
@@ -185,7 +206,9 @@ func (st *state) allocate(holder, p *port, wishes []addressWish, kept addressLis
 		return nil, err
 	}
 	for _, s := range reachable {
-		if s.automatic() && !slices.ContainsFunc(kept, func(a address) bool { return a.subnet == s }) {
+		// An address by SLAAC comes unasked, except to a router's interface.
+		asked := wishes == nil || slices.ContainsFunc(wishes, func(w addressWish) bool { return w.names(s) })
+		if s.automatic() && p.deviceOwner != interfaceOwner && len(kept.on(s)) == 0 && (asked || holder == p) {
 			choices = append(choices, choice{[]*subnet{s}, eui64(s.cidr, p.mac)})
 		}
 	}
@@ -214,7 +237,7 @@ func (st *state) choices(p *port, reachable []*subnet, wishes []addressWish) ([]
 		for _, v4 := range []bool{true, false} {
 			from := slices.DeleteFunc(slices.Clone(reachable), func(s *subnet) bool { return s.automatic() || s.cidr.Addr().Is4() != v4 })
 			if len(from) > 0 {
-				open = append(open, choice{from: from})
+				open = append(open, choice{from: servingOwner(from, p.deviceOwner)})
 			}
 		}
 	}
@@ -223,7 +246,8 @@ func (st *state) choices(p *port, reachable []*subnet, wishes []addressWish) ([]
 		switch {
 		case err != nil:
 			return nil, err
-		case s.automatic() && w.addr.IsValid():
+		case s.automatic() && p.deviceOwner != interfaceOwner && w.addr == eui64(s.cidr, p.mac):
+		case s.automatic() && p.deviceOwner != interfaceOwner && w.addr.IsValid():
 			return nil, invalid("AllocationOnAutoAddressSubnet", "IPv6 address %s cannot be directly assigned to a port "+
 				"on subnet %s as the subnet is configured for automatic addresses", w.addr, s.id)
 		case w.addr.IsValid():
@@ -233,6 +257,19 @@ func (st *state) choices(p *port, reachable []*subnet, wishes []addressWish) ([]
 		}
 	}
 	return append(named, open...), nil
+}
+
+// servingOwner returns the subnets that are kept for a device owner, and then those kept for none.
+func servingOwner(subnets []*subnet, owner string) []*subnet {
+	var kept, open []*subnet
+	for _, s := range subnets {
+		if len(s.serviceTypes) == 0 {
+			open = append(open, s)
+		} else if slices.Contains(s.serviceTypes, owner) {
+			kept = append(kept, s)
+		}
+	}
+	return append(kept, open...)
 }
 
 func (st *state) choose(c choice, n *network) (address, error) {
@@ -308,7 +345,7 @@ func (st *state) subnetsFor(p *port, wishes []addressWish) ([]*subnet, error) {
 // addAutomaticAddresses gives the ports of a network an address on its new SLAAC subnet.
 func (st *state) addAutomaticAddresses(s *subnet) {
 	for _, p := range st.ports.where("network_id", s.network.id) {
-		if s.segment == nil || len(p.addresses) > 0 && p.addresses[0].subnet.segment == s.segment {
+		if p.deviceOwner != interfaceOwner && (s.segment == nil || len(p.addresses) > 0 && p.addresses[0].subnet.segment == s.segment) {
 			added := addressList{{s, eui64(s.cidr, p.mac)}}
 			added.take(p)
 			p.addresses = append(added, p.addresses...).sorted()

@@ -35,18 +35,20 @@ func (st *state) createPorts(r *request, items []fields) ([]*port, error) {
 	for _, f := range items {
 		p, err := st.draftPort(r.caller, f)
 		if err != nil {
-			return fail(err, st.strandAddresses)
+			return fail(err, st.strandsAddresses())
 		}
 		drafts = append(drafts, p)
 	}
 	for i, p := range drafts {
-		if p.allocation == deferred || slices.ContainsFunc(p.addresses, func(a address) bool { return a.subnet.automatic() }) {
+		if p.allocation == deferred || st.offers(before26) && slices.ContainsFunc(p.addresses, func(a address) bool { return a.subnet.automatic() }) {
 			return fail(errInternal, false)
 		}
 		if err := st.secure(r.caller, p, items[i], true); err != nil {
 			return fail(err, false)
 		}
-		p.pairs, p.dhcpOptions, p.allocation = nil, nil, immediate
+		if p.allocation = immediate; st.offers(before26) {
+			p.pairs, p.dhcpOptions = nil, nil
+		}
 	}
 	return each(drafts, st.storePort), nil
 }
@@ -64,7 +66,15 @@ func (st *state) draftPort(c caller, f fields) (*port, error) {
 		record: st.newRecord(f), network: n, mac: f.text("mac_address"), adminUp: true, portSecurity: n.portSecurity,
 		binding: binding{vnic: vnicNormal, vifType: vifUnbound},
 	}
-	p.set(f)
+	if err := st.setPort(c, p, f); err != nil {
+		return nil, err
+	}
+	if st.offers(withTagsOnCreate) && f["tags"] != nil {
+		if p.tags, err = parameter[[]string](f, "tags", tagList); err != nil {
+			return nil, err
+		}
+		slices.Sort(p.tags)
+	}
 	if p.mac == "" {
 		p.mac = st.newMAC(n)
 	}
@@ -82,6 +92,8 @@ func (st *state) draftPort(c caller, f fields) (*port, error) {
 func (st *state) storePort(p *port) *port {
 	st.ports.insert(p)
 	p.groups.use(1)
+	st.noteVirtual(p)
+	p.countPairs(1)
 	st.bind(p)
 	shown := *p
 	if p.host != "" {
@@ -92,7 +104,9 @@ func (st *state) storePort(p *port) *port {
 	return &shown
 }
 
-func (p *port) set(f fields) {
+func (st *state) setPort(c caller, p *port, f fields) error {
+	st.setDNS(&p.dnsRecord, f)
+	assign(f, "trusted", &p.trustedVIF)
 	p.setText(f)
 	assign(f, "admin_state_up", &p.adminUp)
 	assign(f, "device_id", &p.deviceID)
@@ -104,6 +118,38 @@ func (p *port) set(f fields) {
 	if changes, _ := f[attrDHCP].([]dhcpOption); len(changes) > 0 {
 		p.dhcpOptions = mergeDHCPOptions(p.dhcpOptions, changes)
 	}
+	if r := st.routers.rows[p.deviceID]; r != nil && p.deviceOwner == interfaceOwner && !c.isAdmin() && r.project != p.project {
+		return conflict("DeviceIDNotOwnedByTenant", "The following device_id %s is not owned by your tenant or matches another tenants router.", r.id)
+	}
+	return st.setQoS(c, &p.record, f)
+}
+
+// addServicePort adds a port for one of Neutron's own devices.
+func (st *state) addServicePort(n *network, project, owner, deviceID string, wishes []addressWish) (*port, error) {
+	f := fields{"network_id": n.id, "project_id": project, "device_owner": owner, "device_id": deviceID, attrPortSecurity: false}
+	if len(wishes) > 0 {
+		f["fixed_ips"] = wishes
+	}
+	p, err := st.draftPort(st.operator(), f)
+	if err == nil {
+		st.storePort(p)
+	}
+	return p, err
+}
+
+// countPairs keeps the network's count of the ports that may use each address besides their own.
+func (p *port) countPairs(change int) {
+	for _, pair := range p.pairs {
+		if prefix, _ := parseRange(pair.IP); prefix.IsSingleIP() {
+			p.network.paired[prefix.Addr()] += change
+		}
+	}
+}
+
+// noteVirtual follows OVN, which at each write takes a port for a virtual IP if
+// another port's address pair has its address, and never takes that back.
+func (st *state) noteVirtual(p *port) {
+	p.virtual = p.virtual || st.offers(strict) && slices.ContainsFunc(p.addresses, func(a address) bool { return p.network.paired[a.addr] > 0 })
 }
 
 // trusted ports belong to Neutron's own devices, which get no security groups.
@@ -111,11 +157,11 @@ func (p *port) trusted() bool { return strings.HasPrefix(p.deviceOwner, "network
 
 // authorizePort keeps for a network's owner what could be used to pose as another port.
 func authorizePort(c caller, n *network, f fields, rule string) error {
-	if c.owns(&n.record) {
+	if c.service || c.is(member, &n.record) {
 		return nil
 	}
 	wishes, _ := f["fixed_ips"].([]addressWish)
-	if !n.shared || f.has("mac_address") || f.has(attrPortSecurity) || f.has(attrPairs) ||
+	if !n.grantedTo(c.project, accessShared) && rule == "create_port" || f.has("mac_address") || f.has(attrPortSecurity) || f.has(attrPairs) ||
 		strings.HasPrefix(f.text("device_owner"), "network:") ||
 		slices.ContainsFunc(wishes, func(w addressWish) bool { return w.addr.IsValid() }) {
 		return forbidden(rule)
@@ -178,6 +224,9 @@ func (st *state) secure(c caller, p *port, f fields, creating bool) error {
 			if p.groups[i], err = st.groups.find(c, id); err != nil {
 				return err
 			}
+			if g := p.groups[i]; !c.isAdmin() && g.project != p.project && !g.grantedTo(p.project, accessShared) {
+				return st.groups.notFound(id)
+			}
 		}
 		slices.SortFunc(p.groups, byID)
 	}
@@ -188,11 +237,16 @@ func (st *state) updatePort(c caller, p *port, f fields) (*port, error) {
 	if err := authorizePort(c, p.network, f, "update_port"); err != nil {
 		return nil, err
 	}
-	if !c.admin && f.has("mac_address") {
+	if f.has("mac_address") && !c.service && !c.is(manager, &p.network.record) {
 		return nil, forbidden("update_port:mac_address")
 	}
 	next := *p
-	next.set(f)
+	if err := st.setPort(c, &next, f); err != nil {
+		return nil, err
+	}
+	if next.vnic != p.vnic && p.vifType != vifUnbound && st.offers(since26) {
+		return nil, portInUse(p)
+	}
 	if err := st.changeMAC(&next, f); err != nil {
 		return nil, err
 	}
@@ -206,6 +260,10 @@ func (st *state) updatePort(c caller, p *port, f fields) (*port, error) {
 
 	old := *p
 	st.ports.change(p, func() { *p = next })
+	old.countPairs(-1)
+	st.noteVirtual(p)
+	p.countPairs(1)
+	st.dropForwardings(p)
 	old.groups.use(-1)
 	p.groups.use(1)
 	delete(p.network.macs, fold(old.mac))
@@ -256,24 +314,44 @@ func (st *state) changeMAC(p *port, f fields) error {
 	return nil
 }
 
-func (st *state) deletePort(p *port) error {
+func (p *port) checkOffTrunks() error {
 	if p.parentOf != nil {
 		return conflict("PortInUseAsTrunkParent", "Port %s is currently a parent port for trunk %s.", p.id, p.parentOf.id)
 	}
 	if p.subportOf != nil {
 		return conflict("PortInUseAsSubPort", "Port %s is currently a subport for trunk %s.", p.id, p.subportOf.id)
 	}
-	if p.deviceOwner == floatingIPOwner && st.floatingIPs.rows[p.deviceID] != nil {
+	return nil
+}
+
+func (st *state) deletePort(p *port) error {
+	if err := p.checkOffTrunks(); err != nil {
+		return err
+	}
+	ofRouter := (p.deviceOwner == interfaceOwner || p.deviceOwner == gatewayOwner) && st.routers.rows[p.deviceID] != nil
+	if ofRouter && len(p.addresses) > 0 || p.deviceOwner == floatingIPOwner && st.floatingIPs.rows[p.deviceID] != nil {
 		return conflict("ServicePortInUse",
 			"Port %s cannot be deleted directly via the port API: has device owner %s.", p.id, p.deviceOwner)
 	}
+	st.dropPort(p)
+	return nil
+}
+
+// dropPort removes a port, and all that points at it.
+func (st *state) dropPort(p *port) {
 	for _, ip := range st.floatingIPs.where("port_id", p.id) {
-		st.pointFloatingIP(ip, nil, address{})
+		st.pointFloatingIP(ip, association{})
+	}
+	for _, r := range st.routers.rows {
+		if r.interfaces = without(r.interfaces, p); r.gateway == p {
+			r.gateway = nil
+		}
 	}
 	p.releaseHoldings()
 	p.groups.use(-1)
+	p.countPairs(-1)
 	st.ports.remove(p)
-	return nil
+	st.dropForwardings(p)
 }
 
 func (p *port) releaseHoldings() {

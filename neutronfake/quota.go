@@ -32,7 +32,8 @@ func (st *state) used(project, resource string) int {
 	return map[string]map[string]int{
 		"network": st.networks.perProject, "subnet": st.subnets.perProject, "port": st.ports.perProject,
 		"security_group": st.groups.perProject, "security_group_rule": st.rules.perProject,
-		"floatingip": st.floatingIPs.perProject, "trunk": st.trunks.perProject,
+		"floatingip": st.floatingIPs.perProject, "trunk": st.trunks.perProject, "router": st.routers.perProject,
+		"subnetpool": st.subnetPools.perProject, "rbac_policy": st.grants.perProject,
 	}[resource][project]
 }
 
@@ -59,10 +60,17 @@ func perResource(value func(resource string) any) object {
 }
 
 func showQuota(r *request, value func(resource string) any) (reply, error) {
-	if !r.admin && r.id != r.project {
+	if !r.isAdmin() && r.id != r.project {
 		return reply{}, forbidden("get_quota")
 	}
 	return jsonReply(http.StatusOK, object{"quota": perResource(value)}), nil
+}
+
+// getQuotaProject tells callers whose quota applies to them.
+func getQuotaProject(word string) handler {
+	return func(_ *state, r *request) (reply, error) {
+		return jsonReply(http.StatusOK, object{word: object{word + "_id": r.project}}), nil
+	}
 }
 
 func getQuota(st *state, r *request) (reply, error) {
@@ -74,8 +82,8 @@ func getDefaultQuota(st *state, r *request) (reply, error) {
 }
 
 func getQuotaDetails(st *state, r *request) (reply, error) {
-	if !r.admin && r.id != r.project {
-		return reply{}, refuse(http.StatusForbidden, "AdminRequired", "Only admin is authorized to access quotas for another tenant.")
+	if !r.isAdmin() && r.id != r.project {
+		return reply{}, denied("AdminRequired", "Only admin is authorized to access quotas for another tenant.")
 	}
 	return showQuota(r, func(resource string) any {
 		return object{"limit": st.limit(r.id, resource), "used": st.used(r.id, resource), "reserved": 0}
@@ -83,7 +91,7 @@ func getQuotaDetails(st *state, r *request) (reply, error) {
 }
 
 func listQuotas(st *state, r *request) (reply, error) {
-	if !r.admin {
+	if !r.isAdmin() {
 		return reply{}, forbidden("get_quota")
 	}
 	return jsonReply(http.StatusOK, object{"quotas": each(slices.Sorted(maps.Keys(st.quotas)), func(project string) object {
@@ -94,7 +102,7 @@ func listQuotas(st *state, r *request) (reply, error) {
 }
 
 func updateQuota(st *state, r *request) (reply, error) {
-	if !r.admin {
+	if !r.isAdmin() {
 		return reply{}, forbidden("update_quota")
 	}
 	body, _ := r.body.(object)
@@ -102,20 +110,21 @@ func updateQuota(st *state, r *request) (reply, error) {
 	if !ok {
 		return reply{}, badRequest("Unable to find 'quota' in request body")
 	}
+	checked := sent["check_limit"] == true || st.offers(since26) && sent["force"] != true
 	limits := map[string]int{}
 	for _, resource := range slices.Sorted(maps.Keys(sent)) {
-		if resource == "force" {
+		if resource == "force" || resource == "check_limit" {
 			continue
 		}
 		if _, ok := stockQuotas[resource]; !ok {
 			return reply{}, badRequest("Unrecognized attribute(s) '%s'", resource)
 		}
-		limit, err := parseAs[int](integer)(sent[resource])
+		limit, err := parameter[int](sent, resource, between(unlimited, math.MaxInt32))
 		if err != nil {
 			return reply{}, err
 		}
-		if limit < unlimited || limit > math.MaxInt32 {
-			return reply{}, blame(resource, notA("limit", limit))
+		if used := st.used(r.id, resource); checked && limit != unlimited && limit < used {
+			return reply{}, badRequest("Quota limit %d for %s must be greater than or equal to already used %d", limit, resource, used)
 		}
 		limits[resource] = limit
 	}
@@ -126,7 +135,7 @@ func updateQuota(st *state, r *request) (reply, error) {
 }
 
 func deleteQuota(st *state, r *request) (reply, error) {
-	if !r.admin {
+	if !r.isAdmin() {
 		return reply{}, forbidden("delete_quota")
 	}
 	delete(st.quotas, r.id)

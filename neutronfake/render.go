@@ -7,21 +7,16 @@ import (
 	"strings"
 )
 
-func appendRow[T row](b []byte, r T, attributes []attribute[T], listing bool) []byte {
+func appendRow[T row](b []byte, r T, attributes []attribute[T], v view) []byte {
 	b = append(b, '{')
 	start := len(b)
 	for _, a := range attributes {
-		if a.get == nil {
+		if a.get == nil || a.flags&hidden != 0 {
 			continue
 		}
-		value := a.get(r)
-		switch v := value.(type) {
-		case absent:
+		value := a.value(r, v)
+		if value == (absent{}) {
 			continue
-		case briefer:
-			if listing {
-				value = v.brief()
-			}
 		}
 		if len(b) > start {
 			b = append(b, ',')
@@ -46,6 +41,8 @@ func appendJSON(b []byte, value any) []byte {
 		}
 	case []string:
 		return appendList(b, v, func(b []byte, s string) []byte { return appendJSON(b, s) })
+	case quoted:
+		return appendJSON(b, strconv.Itoa(int(v)))
 	case appender:
 		return v.appendTo(b)
 	}
@@ -69,6 +66,9 @@ func appendList[V any](b []byte, list []V, appendItem func([]byte, V) []byte) []
 
 // An appender writes its own JSON.
 type appender interface{ appendTo([]byte) []byte }
+
+// A quoted number is one that Neutron shows as a string.
+type quoted int
 
 // rawJSON is JSON that is already encoded.
 type rawJSON string
@@ -97,3 +97,15 @@ func without[V comparable](list []V, item V) []V {
 }
 
 func nonEmpty(values []string) []string { return without(values, "") }
+
+// first returns the first item, or the zero value.
+func first[V any](list []V) (item V) {
+	if len(list) > 0 {
+		return list[0]
+	}
+	return item
+}
+
+func among[V comparable](list []V) func(V) bool {
+	return func(item V) bool { return slices.Contains(list, item) }
+}

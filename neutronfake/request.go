@@ -25,16 +25,19 @@ type object = map[string]any
 // so it can outlive its client.
 type request struct {
 	caller
-	route   route
-	base    string // scheme and host, as the client sees them
-	path    string
-	id, tag string // from the path
-	query   url.Values
-	body    any
-	ifMatch int
-	refusal error // what parsing or authentication found wrong
+	route        route
+	base         string // scheme and host, as the client sees them
+	method, path string
+	ids          []string // in the path
+	id           string   // of the resource, if the path names one
+	parent       *record  // what the path of a nested resource begins with
+	query        url.Values
+	body         any
+	ifMatch      int
+	refusal      error // what parsing or authentication found wrong
 
 	authToken, subjectToken string
+	direct                  bool // from DirectClient
 	loseLast                bool // see PartlyApplied
 }
 
@@ -42,6 +45,7 @@ type reply struct {
 	status int // 0 drops the connection
 	header http.Header
 	body   []byte
+	html   bool
 	listed int // resources in a listing
 }
 
@@ -53,10 +57,13 @@ var noContent = reply{status: http.StatusNoContent}
 
 func parseRequest(hr *http.Request) (*request, Call) {
 	r := &request{
-		base: baseURL(hr), path: hr.URL.Path, ifMatch: anyRevision,
+		base: baseURL(hr), method: hr.Method, path: hr.URL.Path, ifMatch: anyRevision,
 		authToken: hr.Header.Get("X-Auth-Token"), subjectToken: hr.Header.Get("X-Subject-Token"),
 	}
-	r.route, r.id, r.tag = findRoute(hr.Method, hr.URL.Path)
+	r.route, r.ids = findRoute(hr.Method, hr.URL.Path)
+	if r.id = first(r.ids); r.route.parent != nil {
+		r.id = first(r.ids[1:])
+	}
 	// Only the core resources heed "fields" in a write.
 	if hr.Method == http.MethodGet || slices.Contains([]string{"network", "subnet", "port"}, r.route.one) {
 		r.query = hr.URL.Query()
@@ -125,7 +132,7 @@ func (r *request) parseIfMatch(header string) error {
 		if _, text, ok := strings.Cut(condition, "revision_number="); ok {
 			n, err := strconv.Atoi(strings.Trim(text, `" `))
 			if err != nil {
-				return invalid("BadRequest", "Bad etag request: Revision number etag must be in the format of revision_number=<int>.")
+				return badResource("etag", "Revision number etag must be in the format of revision_number=<int>")
 			}
 			r.ifMatch = n
 			break

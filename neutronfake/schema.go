@@ -2,9 +2,9 @@ package neutronfake
 
 import (
 	"maps"
-	"net/http"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -14,15 +14,34 @@ type row interface {
 	meta() *record
 }
 
-// A schema says how one kind of resource looks in the API.
+// A schema says how one kind of resource looks in the API, and who may use it.
 type schema[T row] struct {
-	one, many  string // JSON keys, such as "security_group"
-	missing    string // NeutronError type
-	missingMsg string // its message, with a verb for the id
+	title      string // as in the operation CreateSecurityGroup and the error SecurityGroupNotFound
+	one        string // JSON key, such as "security_group"
+	path       string // if it does not follow from the key
+	missingMsg string // with a verb for the id
+	needs      flags  // conditions for it to be served
 	attributes []attribute[T]
-	adminOnly  bool                 // to a member it does not exist
-	visible    func(caller, T) bool // whether a member sees it; nil: if it is their project's
+
+	// By default, readers of its project and those it is shared with may read
+	// it, and members of its project may write it.
+	writer         rank
+	adminOnly      bool // to others it does not exist
+	serviceCreates bool
+	alsoReads      func(caller, T) bool
+	alsoWrites     func(c caller, r T, verb string) bool
+
+	variants sync.Map // of attributes, by the server's features
 }
+
+func plural(word string) string {
+	if stem, ok := strings.CutSuffix(word, "y"); ok {
+		return stem + "ies"
+	}
+	return word + "s"
+}
+
+func (s *schema[T]) many() string { return plural(s.one) }
 
 // An attribute is one key of a resource.
 type attribute[T row] struct {
@@ -32,7 +51,7 @@ type attribute[T row] struct {
 	get   func(T) any // nil: never shown
 }
 
-type flags uint16
+type flags uint32
 
 const (
 	onCreate flags = 1 << iota
@@ -40,20 +59,54 @@ const (
 	required
 	filterable
 	sortable
-	indexed    // listings find it without a scan
-	adminRead  // hidden from members
-	adminWrite // refused to members
+	hidden  // there only to filter by
+	indexed // listings find it without a scan
+
+	adminRead    // hidden from all but admins
+	adminWrite   // refused to all but admins
+	orService    // services count as admins
+	orManager    // managers may set it too
+	serviceWrite // refused even to admins
+
+	// Conditions on the server. Where one does not hold, the attribute is unknown.
+	strict // a release was chosen
+	before26
+	since26
+	withQoS
+	withDNS
+	withoutDNS
+	withForwarding
+	withTagsOnCreate
+	withTrusted
 
 	writable   = onCreate | onUpdate
 	searchable = filterable | sortable
 	adminOnly  = adminRead | adminWrite
+	conditions = ^(strict - 1)
 )
+
+// cover reports whether a server with these features meets the conditions among needed.
+func (f flags) cover(needed flags) bool { return needed&conditions&^f == 0 }
 
 // absent is the value of an attribute that a resource leaves out.
 type absent struct{}
 
-// A briefer is a value that shows less of itself in a listing.
-type briefer interface{ brief() any }
+// A view is who reads a resource, and how.
+type view struct {
+	caller
+	listing bool
+}
+
+// A viewed value depends on its view.
+type viewed interface{ seenBy(view) any }
+
+func (a attribute[T]) value(r T, v view) any {
+	value := a.get(r)
+	if dependent, ok := value.(viewed); ok {
+		return dependent.seenBy(v)
+	}
+	return value
+}
 
 // withStandard adds the attributes that every project's resources have.
 func withStandard[T row](own []attribute[T]) []attribute[T] { return withTags(withOwner(own)) }
@@ -62,16 +115,22 @@ func withTags[T row](own []attribute[T]) []attribute[T] {
 	return append(slices.Clone(own), attribute[T]{"tags", 0, nil, func(r T) any { return r.meta().tags }})
 }
 
-func withOwner[T row](own []attribute[T]) []attribute[T] {
+func withOwner[T row](own []attribute[T]) []attribute[T] { return withProject(withHistory(own)) }
+
+func withID[T row](own []attribute[T]) []attribute[T] {
+	return slices.Insert(slices.Clone(own), 0, attribute[T]{"id", searchable, nil, func(r T) any { return r.meta().id }})
+}
+
+func withProject[T row](own []attribute[T]) []attribute[T] {
 	project := func(r T) any { return r.meta().project }
-	return slices.Concat(withHistory(own), []attribute[T]{
+	return slices.Concat(own, []attribute[T]{
 		{"project_id", onCreate | searchable, text, project},
 		{"tenant_id", onCreate | searchable, text, project},
 	})
 }
 
 func withHistory[T row](own []attribute[T]) []attribute[T] {
-	return slices.Concat([]attribute[T]{{"id", searchable, nil, func(r T) any { return r.meta().id }}}, own, []attribute[T]{
+	return slices.Concat(withID(own), []attribute[T]{
 		{"created_at", searchable, nil, func(r T) any { return timestamp(r.meta().created) }},
 		{"updated_at", searchable, nil, func(r T) any { return timestamp(r.meta().updated) }},
 		{"revision_number", filterable, nil, func(r T) any { return r.meta().revision }},
@@ -94,8 +153,19 @@ func orNull[V comparable](value V) any {
 	return value
 }
 
-func (s *schema[T]) attribute(name string) (attribute[T], bool) {
-	for _, a := range s.attributes {
+// offered returns the attributes that c's server has. The caller must not change the list.
+func (s *schema[T]) offered(c caller) []attribute[T] {
+	list, known := s.variants.Load(c.features)
+	if !known {
+		list = slices.DeleteFunc(slices.Clone(s.attributes), func(a attribute[T]) bool { return !c.features.cover(a.flags) })
+		s.variants.Store(c.features, list)
+	}
+	offered, _ := list.([]attribute[T])
+	return offered
+}
+
+func (s *schema[T]) attribute(c caller, name string) (attribute[T], bool) {
+	for _, a := range s.offered(c) {
 		if a.name == name {
 			return a, true
 		}
@@ -104,22 +174,14 @@ func (s *schema[T]) attribute(name string) (attribute[T], bool) {
 }
 
 func (s *schema[T]) notFound(id string) error {
-	return refuse(http.StatusNotFound, s.missing, s.missingMsg, id)
-}
-
-func (s *schema[T]) shows(c caller, r T) bool {
-	switch {
-	case c.admin || s.adminOnly:
-		return c.admin
-	case s.visible != nil:
-		return s.visible(c, r)
-	default:
-		return c.owns(r.meta())
-	}
+	return notFound(s.title+"NotFound", s.missingMsg, id)
 }
 
 // fields are the checked attributes of a request, converted to Go types.
 type fields map[string]any
+
+// parentKey is the field that holds the record which a path names before the resource.
+const parentKey = "(parent)"
 
 func (f fields) has(key string) bool {
 	_, ok := f[key]
@@ -148,10 +210,10 @@ func (s *schema[T]) parse(c caller, body any, action flags) (fields, error) {
 		return nil, badRequest("Unable to find '%s' in request body", s.one)
 	}
 	f := make(fields, len(sent)+1)
-	if err := s.checkKeys(sent, action); err != nil {
+	if err := s.checkKeys(c, sent, action); err != nil {
 		return nil, err
 	}
-	for _, a := range s.attributes {
+	for _, a := range s.offered(c) {
 		if value, ok := sent[a.name]; ok {
 			checked, err := a.check(value)
 			if err != nil {
@@ -166,9 +228,9 @@ func (s *schema[T]) parse(c caller, body any, action flags) (fields, error) {
 	return f, nil
 }
 
-func (s *schema[T]) checkKeys(sent object, action flags) error {
+func (s *schema[T]) checkKeys(c caller, sent object, action flags) error {
 	known := 0
-	for _, a := range s.attributes {
+	for _, a := range s.offered(c) {
 		_, ok := sent[a.name]
 		switch {
 		case ok && a.flags&action != 0:
@@ -185,7 +247,7 @@ func (s *schema[T]) checkKeys(sent object, action flags) error {
 		return nil
 	}
 	unknown := slices.DeleteFunc(slices.Sorted(maps.Keys(sent)), func(key string) bool {
-		_, ok := s.attribute(key)
+		_, ok := s.attribute(c, key)
 		return ok
 	})
 	return badRequest("Unrecognized attribute(s) '%s'", strings.Join(unknown, ", "))
@@ -198,34 +260,20 @@ func (f fields) settleProject(c caller) error {
 	if assign(f, "project_id", &project) && f.has("tenant_id") && f.text("tenant_id") != project {
 		return badRequest("'project_id' and 'tenant_id' do not match")
 	}
-	if !c.admin && project != c.project {
+	if !c.isAdmin() && !c.service && project != c.project {
 		return badRequest("Specifying a project other than the authenticated one requires admin privileges")
 	}
 	f["project_id"] = project
 	return nil
 }
 
-// authorize refuses a member the attributes that only an admin may set.
-func (s *schema[T]) authorize(c caller, f fields, verb string) error {
-	if c.admin {
-		return nil
-	}
-	for _, a := range s.attributes {
-		// Policy lets anyone ask for the default, which for a flag is false.
-		if value, sent := f[a.name]; sent && a.flags&adminWrite != 0 && (verb != "create" || value != any(false)) {
-			return forbidden(verb + "_" + s.one + ":" + a.name)
-		}
-	}
-	return nil
-}
-
 // shown returns the attributes that the reply to r holds.
 func (s *schema[T]) shown(r *request) []attribute[T] {
 	wanted := nonEmpty(r.query["fields"])
-	if r.admin && len(wanted) == 0 {
-		return s.attributes
+	if r.isAdmin() && len(wanted) == 0 {
+		return s.offered(r.caller)
 	}
-	return slices.DeleteFunc(slices.Clone(s.attributes), func(a attribute[T]) bool {
-		return !r.admin && a.flags&adminRead != 0 || len(wanted) > 0 && !slices.Contains(wanted, a.name)
+	return slices.DeleteFunc(slices.Clone(s.offered(r.caller)), func(a attribute[T]) bool {
+		return !r.mayRead(a.flags) || len(wanted) > 0 && !slices.Contains(wanted, a.name)
 	})
 }

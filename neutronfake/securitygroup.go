@@ -14,13 +14,12 @@ type securityGroup struct {
 }
 
 var groupSchema = &schema[*securityGroup]{
-	one: "security_group", many: "security_groups",
-	missing: "SecurityGroupNotFound", missingMsg: "Security group %s does not exist",
+	title: "SecurityGroup", one: "security_group", missingMsg: "Security group %s does not exist",
 	attributes: withStandard([]attribute[*securityGroup]{
 		{"name", writable | searchable, groupName, nameOf[*securityGroup]},
 		{"description", writable | filterable, text, descriptionOf[*securityGroup]},
 		{"stateful", writable | filterable, boolean, func(g *securityGroup) any { return g.stateful }},
-		{"shared", filterable, boolean, constant[*securityGroup](false)},
+		{"shared", filterable, boolean, sharedOf[*securityGroup]},
 		{"security_group_rules", 0, nil, func(g *securityGroup) any { return g.rules }},
 	}),
 }
@@ -58,7 +57,7 @@ func (st *state) defaultGroup(project string) *securityGroup {
 func (st *state) ensureListedDefault(r *request) {
 	project := r.project
 	for _, key := range []string{"project_id", "tenant_id"} {
-		if named := r.query.Get(key); named != "" && r.admin {
+		if named := r.query.Get(key); named != "" && r.isAdmin() {
 			project = named
 		}
 	}
@@ -122,7 +121,7 @@ func (st *state) deleteGroup(g *securityGroup) error {
 
 // mayDeleteGroup keeps a member from deleting the default group.
 func mayDeleteGroup(c caller, g *securityGroup) error {
-	if !c.admin && g.name == defaultGroupName && g.ports == 0 {
+	if !c.isAdmin() && g.name == defaultGroupName && g.ports == 0 {
 		return conflict("SecurityGroupCannotRemoveDefault", "Insufficient rights for removing default security group.")
 	}
 	return nil

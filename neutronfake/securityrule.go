@@ -37,21 +37,22 @@ type match struct {
 	low, high                      int
 	prefix                         netip.Prefix
 	remote                         *securityGroup
+	addressGroupID                 string
 }
 
 type ruleList []*rule
 
-func (l ruleList) appendTo(b []byte) []byte {
-	return appendList(b, l, func(b []byte, r *rule) []byte { return appendRow(b, r, ruleInGroup, false) })
+func (l ruleList) seenBy(v view) any {
+	shown := withTags(ruleSchema.offered(v.caller)) // a rule shows tags only as a part of its group
+	return rawJSON(appendList(nil, l, func(b []byte, r *rule) []byte { return appendRow(b, r, shown, v) }))
 }
 
-// A rule shows tags only as a part of its group.
-var ruleInGroup = withTags(ruleSchema.attributes)
-
 var ruleSchema = &schema[*rule]{
-	one: "security_group_rule", many: "security_group_rules",
-	missing: "SecurityGroupRuleNotFound", missingMsg: "Security group rule %s does not exist",
-	visible: func(c caller, r *rule) bool { return c.owns(&r.record) || c.owns(&r.group.record) },
+	title: "SecurityGroupRule", one: "security_group_rule", missingMsg: "Security group rule %s does not exist",
+	alsoReads: func(c caller, r *rule) bool { return c.is(reader, &r.group.record) },
+	alsoWrites: func(c caller, r *rule, _ string) bool {
+		return c.is(member, &r.group.record) && c.features.cover(since26)
+	},
 	attributes: withOwner([]attribute[*rule]{
 		{"description", onCreate | filterable, text, func(r *rule) any { return unless(r.stock, r.description) }},
 		{"security_group_id", onCreate | required | searchable | indexed, text, func(r *rule) any { return r.group.id }},
@@ -68,7 +69,8 @@ var ruleSchema = &schema[*rule]{
 			}
 			return r.remote.id
 		}},
-		{"remote_address_group_id", searchable, nil, constant[*rule](nil)},
+		{"remote_address_group_id", onCreate | searchable | indexed, nullable(identifier), func(r *rule) any { return orNull(r.addressGroupID) }},
+		{"belongs_to_default_sg", filterable | since26, boolean, func(r *rule) any { return r.group.name == defaultGroupName }},
 	}),
 }
 
@@ -141,16 +143,17 @@ func (st *state) createRule(c caller, f fields) (*rule, error) {
 	if err != nil {
 		return nil, err
 	}
-	if id := f.text("remote_group_id"); id != "" {
-		if r.prefix.IsValid() {
-			return nil, invalid("SecurityGroupMultipleRemoteEntites", "Only one of remote_ip_prefix or remote_group_id may be provided.")
-		}
-		if r.remote, err = st.groups.find(c, id); err != nil {
-			return nil, err
-		}
+	if err := st.setRemote(c, r, f); err != nil {
+		return nil, err
 	}
 	if r.group, err = st.groups.find(c, f.text("security_group_id")); err != nil {
 		return nil, err
+	}
+	if !c.is(member, &r.group.record) {
+		if st.offers(since26) {
+			return nil, forbidden("create_security_group_rule")
+		}
+		return nil, st.groups.notFound(r.group.id)
 	}
 	if i := slices.IndexFunc(r.group.rules, func(old *rule) bool { return old.canonical() == r.canonical() }); i >= 0 {
 		return nil, conflict("SecurityGroupRuleExists", "Security group rule already exists. Rule id is %s.", r.group.rules[i].id)
@@ -158,6 +161,21 @@ func (st *state) createRule(c caller, f fields) (*rule, error) {
 	st.storeRule(r)
 	st.touch(&r.group.record)
 	return r, nil
+}
+
+func (st *state) setRemote(c caller, r *rule, f fields) (err error) {
+	groupID := f.text("remote_group_id")
+	r.addressGroupID = f.text("remote_address_group_id")
+	switch {
+	case groupID != "" && r.addressGroupID != "" || groupID+r.addressGroupID != "" && r.prefix.IsValid():
+		return invalid("SecurityGroupMultipleRemoteEntites",
+			"Only one of remote_ip_prefix or remote_group_id or remote_address_group_id may be provided.")
+	case groupID != "":
+		r.remote, err = st.groups.find(c, groupID)
+	case r.addressGroupID != "":
+		_, err = st.addressGroups.find(c, r.addressGroupID)
+	}
+	return err
 }
 
 func (m *match) validate() error {

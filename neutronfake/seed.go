@@ -63,7 +63,7 @@ func (s *Server) AddSubnet(o SubnetOpts) Subnet {
 }
 
 func (st *state) seedSubnet(o SubnetOpts) *subnet {
-	n := must(st.networks.find(defaultAdmin, o.NetworkID))
+	n := must(st.networks.find(st.operator(), o.NetworkID))
 	prefix := must(parsePrefix(o.CIDR)).Masked()
 	return must(subnets.add(st, object{
 		"network_id": n.id, "project_id": n.project, "name": o.Name, "segment_id": orNull(o.SegmentID),
@@ -85,7 +85,7 @@ func (s *Server) AddSecurityGroup(o SecurityGroupOpts) SecurityGroup {
 func (s *Server) AddPort(o PortOpts) Port {
 	st := s.lock()
 	defer s.mu.Unlock()
-	n := must(st.networks.find(defaultAdmin, o.NetworkID))
+	n := must(st.networks.find(st.operator(), o.NetworkID))
 	attributes := object{
 		"network_id": n.id, "project_id": cmp.Or(o.ProjectID, n.project), "name": o.Name, "description": o.Description,
 		"device_owner": o.DeviceOwner, attrHost: o.Host,
@@ -99,8 +99,8 @@ func (s *Server) AddPort(o PortOpts) Port {
 	p := must(ports.add(st, attributes))
 	p.tags = slices.Compact(slices.Sorted(slices.Values(o.Tags)))
 	if o.TrunkID != "" {
-		t := must(st.trunks.find(defaultAdmin, o.TrunkID))
-		if err := st.addSubports(defaultAdmin, t, []subportEntry{{PortID: p.id, Type: vlan, VLAN: o.VLAN}}); err != nil {
+		t := must(st.trunks.find(st.operator(), o.TrunkID))
+		if err := st.addSubports(st.operator(), t, []subportEntry{{PortID: p.id, Type: vlan, VLAN: o.VLAN}}); err != nil {
 			panic(err)
 		}
 		st.activate(t)
@@ -178,12 +178,16 @@ func (s *Server) SetPortQuota(projectID string, limit int) {
 
 // AttachFloatingIP points a new floating IP at a port's first IPv4 address. It
 // comes from an external network, 198.18.0.0/15, that is made on first use, and
-// has a port of its own there. It fails if the port is gone, has no IPv4
+// has a port of its own there. With [WithRelease], the first one on a subnet also
+// adds a router, which has a port on each side. It fails if the port is gone, has no IPv4
 // address, or has a floating IP already.
 func (s *Server) AttachFloatingIP(portID string) (attached FloatingIP, err error) {
 	err = s.withPort(portID, func(st *state, p *port) error {
 		if st.publicNetwork == nil || st.publicNetwork.deleted {
 			st.publicNetwork = st.seedNetwork(NetworkOpts{Name: "public", CIDRs: []string{"198.18.0.0/15"}}, true)
+		}
+		if err := st.routeToPublic(p); err != nil {
+			return err
 		}
 		attributes := object{"floating_network_id": st.publicNetwork.id, "project_id": p.project, "port_id": p.id}
 		if len(p.addresses) > 0 {
@@ -196,6 +200,19 @@ func (s *Server) AttachFloatingIP(portID string) (attached FloatingIP, err error
 		return err
 	})
 	return attached, err
+}
+
+// routeToPublic joins a port's subnet to the public network, where a floating IP needs that.
+func (st *state) routeToPublic(p *port) error {
+	s := first(p.addresses.ipv4()).subnet
+	if s == nil || !st.offers(strict) || st.routerBetween(s, st.publicNetwork) != nil {
+		return nil
+	}
+	r, err := routers.add(st, object{"project_id": s.project, attrGateway: object{"network_id": st.publicNetwork.id}})
+	if err == nil {
+		_, err = st.addInterfaceBySubnet(st.operator(), r, s.id)
+	}
+	return err
 }
 
 // DeletePort deletes a port behind its user's back, taking it off its trunk
@@ -235,7 +252,7 @@ func (s *Server) Unplug(portID string) error {
 func (s *Server) withPort(id string, act func(*state, *port) error) error {
 	st := s.lock()
 	defer s.mu.Unlock()
-	p, err := st.ports.find(defaultAdmin, id)
+	p, err := st.ports.find(st.operator(), id)
 	if err != nil {
 		return err
 	}

@@ -23,8 +23,8 @@ type segment struct {
 }
 
 var segmentSchema = &schema[*segment]{
-	one: "segment", many: "segments", missing: "SegmentNotFound", missingMsg: "Segment %s could not be found.",
-	adminOnly: true,
+	title: "Segment", one: "segment", missingMsg: "Segment %s could not be found.",
+	adminOnly: true, writer: admin,
 	attributes: withHistory([]attribute[*segment]{
 		{"name", writable | searchable, nullable(text), func(s *segment) any { return orNull(s.name) }},
 		{"description", writable | filterable, text, func(s *segment) any { return unless(s.implicit, s.description) }},
@@ -86,7 +86,7 @@ func (st *state) reserveSegment(s *segment, numbered bool) error {
 		return invalidInput("segmentation_id %d is out of range for a %s network", s.number, s.kind)
 	}
 	taken := map[int]bool{}
-	for _, other := range st.segments.rows {
+	for _, other := range slices.Concat(st.segments.all(), s.network.segments) {
 		if other.kind == s.kind && other.physnet == s.physnet {
 			taken[other.number] = true
 		}

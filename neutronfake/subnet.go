@@ -1,8 +1,11 @@
 package neutronfake
 
 import (
+	"cmp"
+	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 )
 
 const (
@@ -22,6 +25,8 @@ type subnet struct {
 	dns                 []netip.Addr
 	routes              []hostRoute
 	raMode, addressMode string
+	source              *subnetPool
+	serviceTypes        []string // the device owners that it is kept for
 }
 
 type hostRoute struct {
@@ -32,8 +37,12 @@ type hostRoute struct {
 var ipv6Mode = oneOf("dhcpv6-stateful", dhcpStateless, slaac)
 
 var subnetSchema = &schema[*subnet]{
-	one: "subnet", many: "subnets", missing: "SubnetNotFound", missingMsg: "Subnet %s could not be found.",
-	visible: func(c caller, s *subnet) bool { return c.owns(&s.record) || s.network.shared },
+	title: "Subnet", one: "subnet", missingMsg: "Subnet %s could not be found.",
+	alsoReads: func(c caller, s *subnet) bool {
+		return c.is(reader, &s.network.record) && c.features.cover(since26) || s.network.grantedTo(c.project, accessShared) ||
+			s.network.grantedTo(c.project, accessExternal) && c.features.cover(since26)
+	},
+	alsoWrites: func(c caller, s *subnet, _ string) bool { return c.is(member, &s.network.record) },
 	attributes: withStandard([]attribute[*subnet]{
 		{"name", writable | searchable, text, nameOf[*subnet]},
 		{"description", writable | filterable, text, descriptionOf[*subnet]},
@@ -49,8 +58,13 @@ var subnetSchema = &schema[*subnet]{
 		{"ipv6_address_mode", onCreate | searchable, ipv6Mode, func(s *subnet) any { return orNull(s.addressMode) }},
 		{"segment_id", writable | searchable | adminOnly, nullable(identifier),
 			func(s *subnet) any { return orNull(s.segmentID()) }},
-		{"subnetpool_id", searchable, nil, constant[*subnet](nil)},
-		{"service_types", writable, nullable(emptyList), constant[*subnet]([]string{})},
+		{"subnetpool_id", onCreate | searchable | indexed, nullable(poolID), func(s *subnet) any { return orNull(cmp.Or(s.source, noPool).id) }},
+		{"prefixlen", onCreate, natural, nil},
+		{"use_default_subnetpool", onCreate, boolean, nil},
+		{"service_types", writable, listOf(parseServiceType), func(s *subnet) any { return s.serviceTypes }},
+		{"shared", filterable | hidden, boolean, func(s *subnet) any { return sharing{&s.network.record} }},
+		{attrExternal, filterable | since26, boolean, func(s *subnet) any { return s.network.external() }},
+		{"dns_publish_fixed_ip", writable, boolean, nil},
 	}),
 }
 
@@ -59,8 +73,20 @@ var subnets = resource[*subnet]{
 	create: (*state).createSubnet, update: (*state).updateSubnet, remove: (*state).deleteSubnet,
 }
 
-// emptyList accepts only the default of a feature that the fake lacks.
-var emptyList = listOf(func(item any) (any, error) { return nil, notA("value in neutronfake", item) })
+func poolID(value any) (any, error) {
+	if value == "prefix_delegation" {
+		return unimplemented("prefix delegation")(value)
+	}
+	return identifier(value)
+}
+
+func parseServiceType(value any) (string, error) {
+	owner, _ := value.(string)
+	if !strings.HasPrefix(owner, "network:") && !strings.HasPrefix(owner, "compute:") {
+		return "", invalid("InvalidSubnetServiceType", "Subnet service type %v does not correspond to a valid device owner.", value)
+	}
+	return owner, nil
+}
 
 func cidr(value any) (any, error) {
 	prefix, err := parseRange(value)
@@ -127,13 +153,13 @@ func (st *state) createSubnet(c caller, f fields) (*subnet, error) {
 		raMode: f.text("ipv6_ra_mode"), addressMode: f.text("ipv6_address_mode"),
 	}
 	s.revision, s.holders = 0, map[netip.Addr]*port{}
-	if !assign(f, "cidr", &s.cidr) {
-		return nil, invalid("BadRequest", "Bad subnets request: a subnetpool must be specified in the absence of a cidr.")
+	if !c.is(member, &n.record) {
+		return nil, forbidden("create_subnet")
 	}
-	if versionOf(s.cidr.Addr()) != f["ip_version"] {
-		return nil, invalidInput("cidr '%s' does not match the ip_version '%d'", s.cidr, f["ip_version"])
+	if err := st.choosePrefix(c, s, f); err != nil {
+		return nil, err
 	}
-	if s.gateway = s.cidr.Addr(); s.gateway.Is4() {
+	if s.gateway = s.cidr.Addr(); s.gateway.Is4() || s.source != nil && !f.has("cidr") {
 		s.gateway = s.gateway.Next()
 	}
 	if err := st.setSubnet(s, f, true); err != nil {
@@ -153,10 +179,38 @@ func (st *state) createSubnet(c caller, f fields) (*subnet, error) {
 	return &shown, nil
 }
 
+func (st *state) choosePrefix(c caller, s *subnet, f fields) (err error) {
+	named := assign(f, "cidr", &s.cidr)
+	if s.source, err = st.poolFor(c, f); err != nil {
+		return err
+	}
+	switch {
+	case named && f.has("prefixlen"):
+		return badResource("subnets", "cidr and prefixlen must not be supplied together")
+	case !named && s.source == nil:
+		return badResource("subnets", "a subnetpool must be specified in the absence of a cidr")
+	case named && versionOf(s.cidr.Addr()) != f["ip_version"]:
+		return invalidInput("cidr '%s' does not match the ip_version '%d'", s.cidr, f["ip_version"])
+	case s.source == nil:
+	case s.source.version() != f["ip_version"]:
+		return badResource("subnets", "Cannot allocate IPv%d subnet from IPv%d subnet pool", f["ip_version"], s.source.version())
+	case !named && f.has("allocation_pools"):
+		return badResource("subnets", "allocation_pools allowed only for specific subnet requests")
+	default:
+		if err := st.carve(s, f); err != nil {
+			return err
+		}
+	}
+	return s.checkAffinity()
+}
+
 func (st *state) updateSubnet(_ caller, s *subnet, f fields) (*subnet, error) {
 	next := *s
 	if err := st.setSubnet(&next, f, false); err != nil {
 		return nil, err
+	}
+	if p := s.holders[s.gateway]; next.gateway != s.gateway && next.gateway.IsValid() && p != nil && p.deviceOwner == interfaceOwner {
+		return nil, conflict("GatewayIpInUse", "Current gateway ip %s already in use by port %s. Unable to update.", s.gateway, p.id)
 	}
 	*s = next
 	st.touch(&s.record)
@@ -170,6 +224,7 @@ func (st *state) setSubnet(s *subnet, f fields, creating bool) error {
 	assign(f, "enable_dhcp", &s.dhcp)
 	assign(f, "dns_nameservers", &s.dns)
 	assign(f, "host_routes", &s.routes)
+	assign(f, "service_types", &s.serviceTypes)
 	if err := s.validate(); err != nil {
 		return err
 	}
@@ -229,7 +284,7 @@ func (st *state) placeSubnet(s *subnet, segmentID string, creating bool) error {
 		return nil
 	}
 	var err error
-	if s.segment, err = st.segments.find(defaultAdmin, segmentID); err == nil && s.segment.network != n {
+	if s.segment, err = st.segments.find(st.operator(), segmentID); err == nil && s.segment.network != n {
 		return invalid("NetworkIdsDontMatch",
 			"The subnet's network id, '%s', doesn't match the network_id of segment '%s'", n.id, segmentID)
 	}
@@ -237,7 +292,8 @@ func (st *state) placeSubnet(s *subnet, segmentID string, creating bool) error {
 }
 
 func (st *state) deleteSubnet(s *subnet) error {
-	if s.allocated() > 0 && !s.automatic() {
+	routed := slices.ContainsFunc(slices.Collect(maps.Values(s.holders)), func(p *port) bool { return p != nil && p.deviceOwner == interfaceOwner })
+	if routed || s.allocated() > 0 && !s.automatic() {
 		return conflict("SubnetInUse",
 			"Unable to complete operation on subnet %s: One or more ports have an IP allocation from this subnet.", s.id)
 	}

@@ -1,6 +1,7 @@
 package neutronfake
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 )
@@ -23,20 +24,33 @@ type indexKey struct{ attribute, value string }
 // fold makes equal the strings that MySQL's usual collation takes for equal.
 func fold(s string) string { return strings.ToLower(strings.TrimRight(s, " ")) }
 
-// find returns the row with an id, or the error for one that c cannot see.
+// find returns the row with an id, or the error for one that is out of c's scope.
 func (t *table[T]) find(c caller, id string) (T, error) {
 	r, ok := t.rows[id]
 	if !ok {
 		r, ok = t.rows[fold(id)]
 	}
-	if !ok || !t.shows(c, r) {
+	if !ok || !t.inScope(c, r) {
 		var none T
-		if ok && t.adminOnly {
-			return none, errNoSuchPath
-		}
 		return none, t.notFound(id)
 	}
 	return r, nil
+}
+
+func (t *table[T]) findRecord(c caller, id string) (*record, error) {
+	r, err := t.find(c, id)
+	if err != nil {
+		return nil, err
+	}
+	return r.meta(), nil
+}
+
+// stored returns the row that r is a copy of, or r if it is new.
+func (t *table[T]) stored(r T) T { return cmp.Or(t.rows[idOf(r)], r) }
+
+// filter scans for the rows that keep accepts, and returns them by id.
+func (t *table[T]) filter(keep func(T) bool) []T {
+	return slices.DeleteFunc(slices.Clone(t.all()), func(r T) bool { return !keep(r) })
 }
 
 func (t *table[T]) insert(r T) {

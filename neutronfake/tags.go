@@ -6,12 +6,16 @@ import (
 	"strings"
 )
 
-func addTagRoutes(t routeTable, path, collection string, target func(*state, *request) (*record, error)) {
+func (res resource[T]) addTagRoutes(t routeTable) {
+	path := res.path() + "/{}/tags"
+	if res.schema.path != "" { // a QoS policy's tags are not below qos
+		path = " /v2.0/" + res.schema.many() + "/{}/tags"
+	}
 	on := func(handle func(*state, *request, *record) (reply, error)) handler {
 		return func(st *state, r *request) (reply, error) {
-			tagged, err := target(st, r)
+			tagged, err := res.findTagged(st, r)
 			if err != nil {
-				return reply{}, refuse(http.StatusNotFound, "TagResourceNotFound", "Resource %s %s could not be found.", collection, r.id)
+				return reply{}, err
 			}
 			return handle(st, r, tagged)
 		}
@@ -19,7 +23,7 @@ func addTagRoutes(t routeTable, path, collection string, target func(*state, *re
 	t.add("GET"+path, OpGetTags, on(getTags))
 	t.add("PUT"+path, OpUpdateTags, func(st *state, r *request) (reply, error) {
 		body, _ := r.body.(object)
-		tags, err := parseAs[[]string](asInvalidInput(setOf(parseAs[string](text))))(body["tags"])
+		tags, err := parseAs[[]string](asInvalidInput(tagList))(body["tags"])
 		if err != nil {
 			return reply{}, err
 		}
@@ -28,9 +32,33 @@ func addTagRoutes(t routeTable, path, collection string, target func(*state, *re
 		})(st, r)
 	})
 	t.add("DELETE"+path, OpUpdateTags, on(deleteTags))
-	t.add("GET"+path+"/{tag}", OpGetTags, on(getTag))
-	t.add("PUT"+path+"/{tag}", OpUpdateTags, on(addTag))
-	t.add("DELETE"+path+"/{tag}", OpUpdateTags, on(deleteTag))
+	t.add("GET"+path+"/{}", OpGetTags, on(getTag))
+	t.add("PUT"+path+"/{}", OpUpdateTags, on(addTag))
+	t.add("DELETE"+path+"/{}", OpUpdateTags, on(deleteTag))
+}
+
+var tagList = setOf(parseAs[string](text))
+
+// findTagged follows release 26 in judging tags by a policy of their own, which leaves services out.
+func (res resource[T]) findTagged(st *state, r *request) (*record, error) {
+	if st.offers(before26) {
+		tagged, err := res.target(st, r)
+		if err != nil {
+			return nil, notFound("TagResourceNotFound", "Resource %s %s could not be found.", res.schema.many(), r.id)
+		}
+		return tagged, nil
+	}
+	tagged, err := res.table(st).find(st.operator(), r.id)
+	if err != nil {
+		return nil, errInternal
+	}
+	c := r.caller
+	c.service = false
+	if r.method == http.MethodGet && !res.schema.shows(c, tagged) ||
+		r.method != http.MethodGet && res.schema.authorizeChange(c, tagged, "update") != nil {
+		return nil, forbidden("update_" + res.schema.one + ":tags")
+	}
+	return tagged.meta(), nil
 }
 
 func getTags(_ *state, _ *request, tagged *record) (reply, error) {
@@ -42,24 +70,24 @@ func deleteTags(st *state, r *request, tagged *record) (reply, error) {
 }
 
 func getTag(_ *state, r *request, tagged *record) (reply, error) {
-	if !slices.Contains(tagged.tags, r.tag) {
-		return reply{}, refuse(http.StatusNotFound, "TagNotFound", "Tag %s could not be found.", r.tag)
+	if !slices.Contains(tagged.tags, r.ids[1]) {
+		return reply{}, notFound("TagNotFound", "Tag %s could not be found.", r.ids[1])
 	}
 	return noContent, nil
 }
 
 func addTag(st *state, r *request, tagged *record) (reply, error) {
-	if _, err := text(r.tag); err != nil {
+	if _, err := text(r.ids[1]); err != nil {
 		return reply{}, invalidInput("%v", err)
 	}
-	return reply{status: http.StatusCreated}, st.setTags(r, tagged, append(without(tagged.tags, r.tag), r.tag))
+	return reply{status: http.StatusCreated}, st.setTags(r, tagged, append(without(tagged.tags, r.ids[1]), r.ids[1]))
 }
 
 func deleteTag(st *state, r *request, tagged *record) (reply, error) {
 	if _, err := getTag(st, r, tagged); err != nil {
 		return reply{}, err
 	}
-	return noContent, st.setTags(r, tagged, without(tagged.tags, r.tag))
+	return noContent, st.setTags(r, tagged, without(tagged.tags, r.ids[1]))
 }
 
 func (st *state) setTags(r *request, tagged *record, tags []string) error {

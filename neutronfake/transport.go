@@ -8,6 +8,7 @@ import (
 	"maps"
 	"net"
 	"net/http"
+	"slices"
 	"strconv"
 	"time"
 
@@ -31,7 +32,9 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func (r *reply) fullHeader() http.Header {
 	r.setHeader("Content-Length", strconv.Itoa(len(r.body)))
-	if len(r.body) > 0 {
+	if r.html {
+		r.setHeader("Content-Type", "text/html")
+	} else if len(r.body) > 0 {
 		r.setHeader("Content-Type", "application/json")
 	}
 	return r.header
@@ -85,19 +88,26 @@ func (serve transport) RoundTrip(r *http.Request) (*http.Response, error) {
 
 // Client returns a new socketless admin client. Its HTTPClient.Transport may be
 // wrapped. With Keystone on, it takes a new token when it is refused one.
-func (s *Server) Client() *gophercloud.ServiceClient { return s.newClient(defaultAdmin, s.serve) }
+func (s *Server) Client() *gophercloud.ServiceClient {
+	return s.ClientAs(DefaultProjectID, stockAdmin.roles...)
+}
 
 // MemberClient is [Server.Client] for a plain member of a project.
 func (s *Server) MemberClient(projectID string) *gophercloud.ServiceClient {
-	return s.newClient(caller{project: projectID}, s.serve)
+	return s.ClientAs(projectID, RoleMember)
 }
 
-// DirectClient is an admin client that meets no fault or latency and is not counted.
+// ClientAs is [Server.Client] for a user with the given roles in a project.
+func (s *Server) ClientAs(projectID string, roles ...Role) *gophercloud.ServiceClient {
+	return s.newClient(token{project: projectID, roles: slices.Clone(roles)}, s.serve)
+}
+
+// DirectClient is an admin client that meets no fault, latency or policy, and is not counted.
 func (s *Server) DirectClient() *gophercloud.ServiceClient {
-	return s.newClient(defaultAdmin, s.serveDirect)
+	return s.newClient(stockAdmin, s.serveDirect)
 }
 
-func (s *Server) newClient(as caller, via transport) *gophercloud.ServiceClient {
+func (s *Server) newClient(as token, via transport) *gophercloud.ServiceClient {
 	provider := &gophercloud.ProviderClient{HTTPClient: http.Client{Transport: via}}
 	provider.UseTokenLock()
 	logIn := func() {

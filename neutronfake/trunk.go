@@ -26,7 +26,7 @@ type subportEntry struct {
 }
 
 var trunkSchema = &schema[*trunk]{
-	one: "trunk", many: "trunks", missing: "TrunkNotFound", missingMsg: "Trunk %s could not be found.",
+	title: "Trunk", one: "trunk", missingMsg: "Trunk %s could not be found.",
 	attributes: withStandard([]attribute[*trunk]{
 		{"name", writable | searchable, text, nameOf[*trunk]},
 		{"description", writable | filterable, text, descriptionOf[*trunk]},
@@ -56,14 +56,11 @@ func (t *trunk) entries(withMACs bool) []subportEntry {
 	})
 }
 
-// trunkDetails is how a parent port shows its trunk. Listings leave the MACs out.
+// trunkDetails is how a parent port shows its trunk. Before release 26, listings leave the MACs out.
 type trunkDetails struct{ trunk *trunk }
 
-func (d trunkDetails) appendTo(b []byte) []byte { return appendJSON(b, d.show(true)) }
-func (d trunkDetails) brief() any               { return d.show(false) }
-
-func (d trunkDetails) show(withMACs bool) object {
-	return object{"trunk_id": d.trunk.id, "sub_ports": d.trunk.entries(withMACs)}
+func (d trunkDetails) seenBy(v view) any {
+	return object{"trunk_id": d.trunk.id, "sub_ports": d.trunk.entries(!v.listing || v.features.cover(since26))}
 }
 
 func subportEntries(value any) (any, error) {
@@ -154,7 +151,7 @@ func (st *state) deleteTrunk(t *trunk) error {
 }
 
 func getSubports(st *state, r *request) (reply, error) {
-	t, err := st.trunks.find(r.caller, r.id)
+	t, err := trunks.findToRead(st, r)
 	if err != nil {
 		return reply{}, err
 	}
@@ -163,26 +160,18 @@ func getSubports(st *state, r *request) (reply, error) {
 
 // changeSubports serves add_subports and remove_subports, whose reply is a
 // trunk without its wrapper.
-func changeSubports(change func(*state, caller, *trunk, []subportEntry) error) handler {
-	return func(st *state, r *request) (reply, error) {
-		t, err := st.trunks.find(r.caller, r.id)
-		if err != nil {
-			return reply{}, err
-		}
-		body, _ := r.body.(object)
+func changeSubports(change func(*state, caller, *trunk, []subportEntry) error) action[*trunk] {
+	return func(st *state, c caller, t *trunk, body object) (any, error) {
 		entries, err := parseAs[[]subportEntry](asInvalidInput(subportEntries))(body["sub_ports"])
 		if err != nil {
-			return reply{}, err
+			return nil, err
 		}
-		if err := r.checkRevision(&t.record); err != nil {
-			return reply{}, err
-		}
-		if err := change(st, r.caller, t, entries); err != nil {
-			return reply{}, err
+		if err := change(st, c, t, entries); err != nil {
+			return nil, err
 		}
 		t.status = statusDown
 		st.touch(&t.record)
-		answer := reply{status: http.StatusOK, body: appendRow(nil, t, trunkSchema.attributes, false)}
+		answer := rawJSON(appendRow(nil, t, trunkSchema.attributes, view{}))
 		if len(entries) > 0 {
 			st.activate(t)
 		}
@@ -192,9 +181,9 @@ func changeSubports(change func(*state, caller, *trunk, []subportEntry) error) h
 
 func (st *state) addSubports(c caller, t *trunk, entries []subportEntry) error {
 	added := make([]*port, len(entries))
-	for i, e := range entries {
+	for i := range entries {
 		var err error
-		if added[i], err = st.checkSubport(c, t, e); err != nil {
+		if added[i], err = st.checkSubport(c, t, &entries[i]); err != nil {
 			return err
 		}
 	}
@@ -213,13 +202,16 @@ func (st *state) addSubports(c caller, t *trunk, entries []subportEntry) error {
 	return nil
 }
 
-func (st *state) checkSubport(c caller, t *trunk, e subportEntry) (*port, error) {
+func (st *state) checkSubport(c caller, t *trunk, e *subportEntry) (*port, error) {
 	if e.PortID == t.parent.id {
 		return nil, parentInUse(e.PortID)
 	}
 	if p := st.ports.rows[e.PortID]; p != nil && p.network.mtu > t.parent.network.mtu {
 		return nil, conflict("SubPortMtuGreaterThanTrunkPortMtu", "MTU %d of subport %s cannot be greater than MTU %d of trunk %s.",
 			p.network.mtu, p.id, t.parent.network.mtu, t.parent.id)
+	}
+	if p := st.ports.rows[e.PortID]; e.Type == "inherit" && p != nil && len(p.network.segments) > 0 {
+		e.Type, e.VLAN = p.network.segments[0].kind, p.network.segments[0].number
 	}
 	if e.Type != vlan {
 		return nil, invalidInput("Unknown segmentation_type '%s'", e.Type)
@@ -229,8 +221,7 @@ func (st *state) checkSubport(c caller, t *trunk, e subportEntry) (*port, error)
 	}
 	p, err := st.trunkablePort(c, e.PortID)
 	if err == nil && p.deviceID != "" {
-		return nil, conflict("PortInUse", "Unable to complete operation on port %s for network %s. "+
-			"Port already has an attached device %s.", p.id, p.network.id, p.deviceID)
+		return nil, portInUse(p)
 	}
 	return p, err
 }
@@ -241,7 +232,7 @@ func (st *state) removeSubports(_ caller, t *trunk, entries []subportEntry) erro
 	}
 	for _, e := range entries {
 		if p := st.ports.rows[e.PortID]; p == nil || p.subportOf != t {
-			return refuse(http.StatusNotFound, "SubPortNotFound", "SubPort %s on trunk %s could not be found.", e.PortID, t.id)
+			return notFound("SubPortNotFound", "SubPort %s on trunk %s could not be found.", e.PortID, t.id)
 		}
 	}
 	for _, e := range entries {

@@ -34,15 +34,17 @@ func main() {
 const usage = `Usage: neutronfake [flags] > clouds.yaml
 
 Serves an in-memory Neutron and Keystone on 127.0.0.1 until interrupted, and prints a
-clouds.yaml with the clouds fake-admin and fake-member. It starts with the network "pods".
+clouds.yaml with clouds such as fake-admin and fake-member. It starts with the network "pods".
 
 `
 
 type options struct {
-	port                         uint16
-	seed                         uint64
-	cidrs, hosts, vms            []string
-	noAuth, labLatency, autoPlug bool
+	port                                      uint16
+	seed                                      uint64
+	cidrs, hosts, vms                         []string
+	release                                   int
+	extensions                                []string
+	noAuth, labLatency, autoPlug, stockQuotas bool
 }
 
 func parseFlags(args []string, out io.Writer) (options, error) {
@@ -57,6 +59,9 @@ func parseFlags(args []string, out io.Writer) (options, error) {
 	flags.BoolVar(&o.noAuth, "no-auth", false, "serve no Keystone, and ask for no token")
 	flags.BoolVar(&o.labLatency, "lab-latency", false, "take as long as a small real Neutron")
 	flags.BoolVar(&o.autoPlug, "auto-plug", false, "turn ports ACTIVE as soon as they are bound")
+	flags.IntVar(&o.release, "release", 0, "release of Neutron to play: 21 or 26 (default: a lenient 21)")
+	flags.StringSliceVar(&o.extensions, "extension", nil, "optional extensions to turn on, such as qos")
+	flags.BoolVar(&o.stockQuotas, "stock-quotas", false, "give projects the quotas of a new Neutron")
 	if err := version.ParseFlags(flags, args, out); err != nil {
 		return o, err
 	}
@@ -71,7 +76,11 @@ func run(ctx context.Context, args []string, stdout io.Writer) error {
 	if err != nil {
 		return err
 	}
-	fake := neutronfake.New(o.behaviour()...)
+	opts, err := o.behaviour()
+	if err != nil {
+		return err
+	}
+	fake := neutronfake.New(opts...)
 	defer fake.Close()
 	summary, err := o.populate(fake)
 	if err != nil {
@@ -95,9 +104,10 @@ func run(ctx context.Context, args []string, stdout io.Writer) error {
 	return nil
 }
 
-func (o options) behaviour() []neutronfake.Option {
+func (o options) behaviour() (opts []neutronfake.Option, err error) {
+	defer blame("--release or --extension", &err)
 	// Nothing can read the call log from outside the process.
-	opts := []neutronfake.Option{neutronfake.WithSeed(o.seed), neutronfake.WithCallLogLimit(0)}
+	opts = []neutronfake.Option{neutronfake.WithSeed(o.seed), neutronfake.WithCallLogLimit(0)}
 	if !o.noAuth {
 		opts = append(opts, neutronfake.WithKeystone())
 	}
@@ -107,17 +117,29 @@ func (o options) behaviour() []neutronfake.Option {
 	if o.autoPlug {
 		opts = append(opts, neutronfake.WithAutoPlug())
 	}
-	return opts
+	if o.stockQuotas {
+		opts = append(opts, neutronfake.WithStockQuotas())
+	}
+	if o.release != 0 {
+		opts = append(opts, neutronfake.WithRelease(neutronfake.Release(o.release)))
+	}
+	var extensions []neutronfake.Extension
+	for _, alias := range o.extensions {
+		extensions = append(extensions, neutronfake.Extension(alias))
+	}
+	return append(opts, neutronfake.WithExtensions(extensions...)), nil
+}
+
+// blame, when deferred, turns the panic with which the fake refuses its set-up into the user's mistake.
+func blame(flags string, err *error) {
+	if refusal := recover(); refusal != nil {
+		*err = fmt.Errorf("bad %s: %v", flags, refusal)
+	}
 }
 
 // populate seeds the fake, and returns the ids as YAML comments.
 func (o options) populate(fake *neutronfake.Server) (summary []byte, err error) {
-	// The Add methods panic with Neutron's refusal, which here is the user's mistake.
-	defer func() {
-		if refusal := recover(); refusal != nil {
-			err = fmt.Errorf("bad --cidr or --vm: %v", refusal)
-		}
-	}()
+	defer blame("--cidr or --vm", &err)
 	for _, host := range o.hosts {
 		fake.AddHost(host)
 	}
