@@ -130,7 +130,7 @@ func (a *addons) addExtender(ctx context.Context, mgr manager.Manager, pools *po
 			if err := planner.Cache.Get(ctx, client.ObjectKey{Name: name}, &node); err != nil {
 				return "", err
 			}
-			return planner.Host(&node)
+			return planner.Locate(ctx, &node)
 		},
 	}.Handler()))
 }

@@ -47,7 +47,10 @@ func dryRun(ctx context.Context, o *options, api client.Reader, out io.Writer) e
 		return err
 	}
 	records := store.Store{ID: o.id, API: beforeInstall{api}}
-	planner := &plan.Planner{Policy: o.policy, Conf: o.conf, Cache: api}
+	planner, err := newPlanner(o, neutron, api, api)
+	if err != nil {
+		return err
+	}
 	o.conf.Pool.Held = records.Held
 	work := &kuryr.Work{}
 	if o.migrate {

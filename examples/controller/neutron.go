@@ -7,8 +7,11 @@ import (
 	"math/rand/v2"
 
 	"github.com/gophercloud/gophercloud/v2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/portpool/portpool/drivers/cloud"
+	"github.com/portpool/portpool/examples/controller/internal/inventory"
+	"github.com/portpool/portpool/examples/controller/internal/plan"
 	"github.com/portpool/portpool/neutronfake"
 	"github.com/portpool/portpool/pool"
 )
@@ -26,6 +29,15 @@ func connectNeutron(ctx context.Context, o *options) (client *gophercloud.Servic
 		return nil, fmt.Errorf("connect to OpenStack: %w", err)
 	}
 	return client, nil
+}
+
+func newPlanner(o *options, neutron *gophercloud.ServiceClient, cache, api client.Reader) (*plan.Planner, error) {
+	// Reading existing ports needs no choice of driver.
+	backend, err := o.conf.Backend(neutron, nil)
+	return &plan.Planner{
+		Policy: o.policy, Conf: o.conf, Cache: cache, API: api,
+		Inventory: inventory.Inventory{Client: neutron, Backend: backend},
+	}, err
 }
 
 // fakeNeutron also points the default Spec at the network it makes.

@@ -76,10 +76,27 @@ func parseOptions(args []string) (*options, error) {
 	if flags.NArg() > 0 {
 		return nil, fmt.Errorf("unexpected argument %q; see --help", flags.Arg(0))
 	}
-	if !flags.Changed("prewarm") {
-		o.prewarm = o.conf.Pool.Min
-	}
+	o.chooseSizes(flags)
 	return o, o.complete()
+}
+
+// chooseSizes lets the pools follow demand, unless the operator has chosen a minimum.
+func (o *options) chooseSizes(flags *pflag.FlagSet) {
+	sizes := &o.conf.Pool
+	minChosen := o.configFile != "" || flags.Changed("pool-min")
+	if !flags.Changed("follow-demand") {
+		sizes.FollowDemand = !minChosen
+	}
+	prewarm := sizes.Min
+	if sizes.FollowDemand && !minChosen {
+		sizes.Min, prewarm = 0, min(prewarm, cmp.Or(sizes.Max, prewarm))
+		if o.conf.NamespaceSubnetPoolID != "" {
+			prewarm = 0 // it would be multiplied by both nodes and namespaces
+		}
+	}
+	if !flags.Changed("prewarm") {
+		o.prewarm = prewarm
+	}
 }
 
 func (o *options) flags() *pflag.FlagSet {
@@ -106,13 +123,14 @@ func (o *options) flags() *pflag.FlagSet {
 	f.StringVar(&conf.NamespaceRouterID, "namespace-router", conf.NamespaceRouterID, "`id` of the router that namespaces' subnets join")
 	f.StringSliceVar(&o.policy.SharedNamespaces, "shared-network-namespaces", nil, "`namespaces` whose network attachment definitions any pod may use")
 
-	f.IntVar(&sizes.Min, "pool-min", sizes.Min, "refill a pool that has fewer idle ports")
+	f.BoolVar(&sizes.FollowDemand, "follow-demand", false, "keep idle ports where pods keep coming (default: on, unless --pool-min or --config-file is given)")
+	f.IntVar(&sizes.Min, "pool-min", sizes.Min, "refill a pool that has fewer idle ports; with --follow-demand the default is 0")
 	f.IntVar(&sizes.Max, "pool-max", sizes.Max, "most idle ports in a pool; 0 is no cap")
 	f.IntVar(&sizes.Batch, "pool-batch", sizes.Batch, "ports per refill")
 	f.IntVar(&sizes.IdleBudget, "idle-budget", 0, "most idle ports in all pools together; 0 is no cap")
 	f.DurationVar(&sizes.IdleTTL, "idle-ttl", sizes.IdleTTL, "delete ports and pools that were not needed for this long; 0 is never")
 	f.DurationVar(&sizes.CoolDown, "cool-down", sizes.CoolDown, "rest of a returned port before its reuse")
-	f.IntVar(&o.prewarm, "prewarm", 0, "ports to make ready for a new node, or on each node for a new namespace network (default: --pool-min)")
+	f.IntVar(&o.prewarm, "prewarm", 0, "ports to make ready for a new node, or on each node for a new namespace network (default: --pool-min; if the pools follow demand, 5 for a node and 0 for a namespace)")
 	f.BoolVar(&sizes.NoPool, "no-pool", sizes.NoPool, "create a port for each pod, and delete it afterwards")
 	f.BoolVar(&sizes.NamePorts, "name-ports", sizes.NamePorts, "name ports after their pods, in the background")
 

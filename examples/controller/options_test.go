@@ -40,6 +40,28 @@ pod_subnet_pool = prefixes
 	assert.True(t, o.policy.NetworkPerNamespace)
 }
 
+func TestPoolsFollowDemandUnlessAMinimumIsChosen(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "kuryr.conf")
+	require.NoError(t, os.WriteFile(file, []byte("[vif_pool]\nports_pool_min = 2\n"), 0o600))
+	type sizing struct {
+		min, prewarm int
+		follow       bool
+	}
+	for args, want := range map[string]sizing{
+		"":                             {0, 5, true},
+		"--pool-max=3":                 {0, 3, true},
+		"--namespace-subnet-pool=x":    {0, 0, true},
+		"--follow-demand=false":        {5, 5, false},
+		"--pool-min=4":                 {4, 4, false},
+		"--pool-min=4 --follow-demand": {4, 4, true},
+		"--config-file=" + file:        {2, 2, false},
+	} {
+		o, err := parseOptions(strings.Fields("--subnets=x " + args))
+		require.NoError(t, err)
+		assert.Equal(t, want, sizing{o.conf.Pool.Min, o.prewarm, o.conf.Pool.FollowDemand}, args)
+	}
+}
+
 func TestBadSettingsAreNamed(t *testing.T) {
 	for args, want := range map[string]string{
 		"":                                  "pods need a network",

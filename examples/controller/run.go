@@ -12,8 +12,8 @@ import (
 	"github.com/portpool/portpool/examples/controller/internal/kuryr"
 	"github.com/portpool/portpool/examples/controller/internal/namespaces"
 	"github.com/portpool/portpool/examples/controller/internal/nodes"
-	"github.com/portpool/portpool/examples/controller/internal/plan"
 	"github.com/portpool/portpool/examples/controller/internal/pods"
+	"github.com/portpool/portpool/examples/controller/internal/policies"
 	"github.com/portpool/portpool/examples/controller/internal/store"
 	"github.com/portpool/portpool/pool"
 	"github.com/portpool/portpool/pool/pooladmin"
@@ -55,7 +55,10 @@ func assemble(ctx context.Context, o *options, mgr manager.Manager) error {
 	}
 	cache, events := mgr.GetClient(), mgr.GetEventRecorder("portpool")
 	records := store.Store{ID: o.id, Client: mgr.GetClient(), API: mgr.GetAPIReader()}
-	planner := &plan.Planner{Policy: o.policy, Conf: o.conf, Cache: cache, API: records.API}
+	planner, err := newPlanner(o, neutron, cache, records.API)
+	if err != nil {
+		return err
+	}
 	podReconciler := &pods.Reconciler{Cache: cache, Store: records, Planner: planner, Events: events}
 
 	poolMetrics := poolmetrics.New()
@@ -96,6 +99,7 @@ func assemble(ctx context.Context, o *options, mgr manager.Manager) error {
 		afterRecovery: podReconciler.Recover,
 		reconcilers: []reconciler{
 			podReconciler,
+			policies.Warner{Planner: planner, Events: events},
 			&nodes.Reconciler{Pool: pools, Planner: planner, Prewarm: o.prewarm},
 			&namespaces.Reconciler{
 				Cache: cache, Store: records, Pool: pools, Planner: planner, Events: events,

@@ -94,6 +94,9 @@ func (r *Reconciler) Reconcile(ctx context.Context, host string) (reconcile.Resu
 		}
 		log.FromContext(ctx).Info("drained", "host", host)
 	case !r.Planner.NetworkPerNamespace:
+		if host, err = r.Planner.Locate(ctx, node); err != nil {
+			return reconcile.Result{}, err
+		}
 		Warm(ctx, r.Pool, r.Planner.Conf.Spec, host, r.Prewarm)
 	}
 	return reconcile.Result{}, nil

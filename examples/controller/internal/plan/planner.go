@@ -13,6 +13,7 @@ import (
 
 	"github.com/portpool/portpool/drivers/kuryrconf"
 	v1 "github.com/portpool/portpool/examples/controller/api/v1"
+	"github.com/portpool/portpool/examples/controller/internal/inventory"
 	"github.com/portpool/portpool/pool"
 )
 
@@ -44,6 +45,10 @@ type Planner struct {
 	Cache client.Reader
 	// API reads network attachment definitions, whose type may not be installed.
 	API client.Reader
+	// Inventory finds the VMs' trunks.
+	Inventory inventory.Inventory
+
+	trunks knownTrunks
 }
 
 // Interface is a port that a pod should have. Its Spec has no Host.

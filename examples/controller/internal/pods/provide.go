@@ -84,7 +84,7 @@ func (r *Reconciler) plan(ctx context.Context, pod *corev1.Pod) ([]plan.Interfac
 	if err := r.Cache.Get(ctx, client.ObjectKey{Name: pod.Spec.NodeName}, &node); err != nil {
 		return nil, fmt.Errorf("read the node: %w", err)
 	}
-	host, err := r.Planner.Host(&node)
+	host, err := r.Planner.Locate(ctx, &node)
 	if err != nil {
 		return nil, err
 	}

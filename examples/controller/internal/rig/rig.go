@@ -27,6 +27,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 
 	"github.com/portpool/portpool/drivers/kuryrconf"
+	"github.com/portpool/portpool/examples/controller/internal/inventory"
 	"github.com/portpool/portpool/examples/controller/internal/plan"
 	"github.com/portpool/portpool/examples/controller/internal/store"
 	"github.com/portpool/portpool/neutronfake"
@@ -72,6 +73,9 @@ func New(t *testing.T) *Rig {
 			Pooled:     map[kuryrconf.VIF]bool{kuryrconf.NeutronVIF: true, kuryrconf.NestedVLAN: true},
 		},
 	}
+	backend, err := r.Planner.Conf.Backend(r.Neutron.Client(), nil)
+	require.NoError(t, err)
+	r.Planner.Inventory = inventory.Inventory{Client: r.Neutron.Client(), Backend: backend}
 	r.Namespace = &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "shop"}}
 	r.Create(r.Namespace)
 	r.Create(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node-1"}})

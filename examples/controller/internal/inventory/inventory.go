@@ -1,0 +1,125 @@
+// Package inventory asks Neutron what the pool cannot tell: which port has an
+// address, and what is on a network. It only reads.
+package inventory
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"net/url"
+	"slices"
+
+	"github.com/gophercloud/gophercloud/v2"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/networks"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
+
+	"github.com/portpool/portpool/pool"
+)
+
+// MaxValues is the most addresses or ids in one request, whose URL must stay under 8 KiB.
+const MaxValues = 50
+
+// Inventory is safe for concurrent use. Its methods block on Neutron.
+type Inventory struct {
+	Client *gophercloud.ServiceClient
+	// Backend has the deployment's drivers.
+	Backend pool.Backend
+}
+
+// Port is a port as a listing shows it.
+type Port struct {
+	ID          string    `json:"id"`
+	Description string    `json:"description"`
+	DeviceOwner string    `json:"device_owner"`
+	FixedIPs    []FixedIP `json:"fixed_ips"`
+	// Trunk is set for a trunk's parent.
+	Trunk *struct{} `json:"trunk_details"`
+}
+
+// FixedIP is one of a port's addresses.
+type FixedIP struct {
+	SubnetID string     `json:"subnet_id"`
+	Address  netip.Addr `json:"ip_address"`
+}
+
+// MarkedBy reports whether the port has the mark of the deployment with this id.
+func (p Port) MarkedBy(id string) bool {
+	mark, ok := pool.ParseMark(p.Description)
+	return ok && mark.ID == id
+}
+
+// At lists the ports that have one of the addresses, on any network.
+func (i Inventory) At(ctx context.Context, addresses ...netip.Addr) ([]Port, error) {
+	values := make([]string, len(addresses))
+	for n, address := range addresses {
+		values[n] = "ip_address=" + address.String()
+	}
+	return i.Where(ctx, "fixed_ips", values...)
+}
+
+// Where lists, once each, the ports whose field has one of the values. None may be empty.
+func (i Inventory) Where(ctx context.Context, field string, values ...string) ([]Port, error) {
+	var found []Port
+	listed := map[string]bool{}
+	for chunk := range slices.Chunk(values, MaxValues) {
+		pages, err := ports.List(i.Client, query{
+			field: chunk, "limit": {"500"}, "fields": {"id", "description", "device_owner", "fixed_ips", "trunk_details"},
+		}).AllPages(ctx)
+		var part []Port
+		if err == nil {
+			err = ports.ExtractPortsInto(pages, &part)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("list ports by %s: %w", field, err)
+		}
+		for _, port := range part {
+			if !listed[port.ID] {
+				listed[port.ID], found = true, append(found, port)
+			}
+		}
+	}
+	return found, nil
+}
+
+// Observe returns the ports that keep accepts as the drivers see them, with their hosts.
+func (i Inventory) Observe(ctx context.Context, listed []Port, keep func(Port) bool) ([]pool.Observation, error) {
+	var handles []pool.Handle
+	for _, port := range listed {
+		if keep(port) {
+			handles = append(handles, pool.Handle{Port: pool.Port{ID: port.ID}})
+		}
+	}
+	if len(handles) == 0 {
+		return nil, nil
+	}
+	seen, err := i.Backend.List(ctx, pool.Query{Ports: handles})
+	if err != nil {
+		return nil, fmt.Errorf("read ports by id: %w", err)
+	}
+	return seen, nil
+}
+
+// Networks returns those of the ids whose networks exist.
+func (i Inventory) Networks(ctx context.Context, ids []string) ([]string, error) {
+	var existing []string
+	for chunk := range slices.Chunk(ids, MaxValues) {
+		pages, err := networks.List(i.Client, query{"id": chunk, "fields": {"id"}}).AllPages(ctx)
+		var part []networks.Network
+		if err == nil {
+			part, err = networks.ExtractNetworks(pages)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("list networks: %w", err)
+		}
+		for _, network := range part {
+			existing = append(existing, network.ID)
+		}
+	}
+	return existing, nil
+}
+
+// query can repeat a filter, which gophercloud's own options cannot.
+type query url.Values
+
+func (q query) ToPortListQuery() (string, error)    { return "?" + url.Values(q).Encode(), nil }
+func (q query) ToNetworkListQuery() (string, error) { return q.ToPortListQuery() }

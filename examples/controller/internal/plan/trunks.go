@@ -1,0 +1,110 @@
+package plan
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// locateTimeout bounds the one wait for Neutron on a pod's way to its port.
+const locateTimeout = 10 * time.Second
+
+// A parent is the port of a VM that has a trunk.
+type parent struct {
+	// host is the pool's name for it: its lowest address on the node subnets.
+	host      netip.Addr
+	addresses []netip.Addr
+}
+
+// parentsAt returns the trunks' parents by address. It leaves out an address that
+// several have, as VMs on different networks can.
+func (p *Planner) parentsAt(ctx context.Context, addresses ...netip.Addr) (map[netip.Addr]parent, error) {
+	ports, err := p.Inventory.At(ctx, addresses...)
+	if err != nil {
+		return nil, fmt.Errorf("look for the nodes' trunks: %w", err)
+	}
+	parents, holders := map[netip.Addr]parent{}, map[netip.Addr]int{}
+	for _, port := range ports {
+		var all, onNodeSubnets []netip.Addr
+		for _, ip := range port.FixedIPs {
+			all = append(all, ip.Address)
+			if len(p.Conf.NodeSubnetIDs) == 0 || slices.Contains(p.Conf.NodeSubnetIDs, ip.SubnetID) {
+				onNodeSubnets = append(onNodeSubnets, ip.Address)
+			}
+		}
+		if port.Trunk == nil || len(onNodeSubnets) == 0 {
+			continue
+		}
+		for _, address := range all {
+			parents[address] = parent{host: slices.MinFunc(onNodeSubnets, netip.Addr.Compare), addresses: all}
+			holders[address]++
+		}
+	}
+	maps.DeleteFunc(parents, func(address netip.Addr, _ parent) bool { return holders[address] > 1 })
+	return parents, nil
+}
+
+// findTrunks looks up the VMs among nodes whose trunks are not known yet. Of
+// several NICs with a trunk, the one that the node lists first counts.
+func (p *Planner) findTrunks(ctx context.Context, nodes ...corev1.Node) error {
+	var unknown []*corev1.Node
+	var addresses []netip.Addr
+	for i := range nodes {
+		if node := &nodes[i]; p.isVM(node) && p.trunks.hostOf(node) == "" {
+			unknown, addresses = append(unknown, node), append(addresses, addressesOf(node)...)
+		}
+	}
+	parents, err := p.parentsAt(ctx, addresses...)
+	for _, node := range unknown {
+		for _, address := range addressesOf(node) {
+			if found, ok := parents[address]; ok {
+				p.trunks.remember(node, found.host.String())
+				break
+			}
+		}
+	}
+	return err
+}
+
+// Located reports whether a node is bare metal, or a VM whose trunk was found.
+func (p *Planner) Located(node *corev1.Node) bool {
+	return !p.isVM(node) || p.trunks.hostOf(node) != ""
+}
+
+// knownTrunks remembers a VM's host for as long as its node has the same
+// addresses, in whatever order.
+type knownTrunks struct {
+	mu    sync.Mutex
+	hosts map[string]string
+}
+
+func trunkKey(node *corev1.Node) string {
+	return fmt.Sprint(node.UID, slices.Sorted(slices.Values(NodeHosts(node))))
+}
+
+func (k *knownTrunks) hostOf(node *corev1.Node) string {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.hosts[trunkKey(node)]
+}
+
+func (k *knownTrunks) remember(node *corev1.Node, host string) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.hosts == nil {
+		k.hosts = map[string]string{}
+	}
+	k.hosts[trunkKey(node)] = host
+}
+
+func (k *knownTrunks) forget(host string) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	maps.DeleteFunc(k.hosts, func(_, known string) bool { return known == host })
+}
