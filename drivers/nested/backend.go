@@ -77,11 +77,7 @@ func (b *Backend) Resolve(ctx context.Context, spec pool.Spec) (pool.Target, err
 		return pool.Target{}, vmErr
 	}
 	spec.Host = vm.address.String()
-	target := b.api.Target(spec, network, network.Subnets)
-	if network.Routed() && len(target.Spec.SubnetIDs) == 0 {
-		return pool.Target{}, fmt.Errorf("%w spec: network %s is routed, where a subport gets an address only if SubnetIDs is set", pool.ErrInvalid, network.ID)
-	}
-	return target, nil
+	return b.api.HostlessTarget(spec, network)
 }
 
 // Create implements [pool.Backend]. It makes no more ports than the host's

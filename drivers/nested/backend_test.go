@@ -230,7 +230,7 @@ func TestEachCallCostsFewRequests(t *testing.T) {
 	assert.Equal(t, 1, s.calls(func() { ports = s.create(40) }))
 	assert.Equal(t, 2, s.calls(func() { ports = s.attach(ports) }))
 	assert.True(t, ports[0].Port.Active, "the status is read after attaching")
-	assert.Equal(t, 3, s.calls(func() { s.list(pool.Query{Ports: handles(ports)}) }), "recycling")
+	assert.Equal(t, 4, s.calls(func() { s.list(pool.Query{Ports: handles(ports)}) }), "recycling")
 	assert.Equal(t, 1, s.calls(func() { s.delete(ports) }, neutronfake.OpRemoveSubports))
 
 	for range 210 {
@@ -238,7 +238,7 @@ func TestEachCallCostsFewRequests(t *testing.T) {
 		s.attach(s.create(1))
 	}
 	s.restart()
-	assert.Equal(t, 7, s.calls(func() { ports = s.list(pool.Query{MarkID: deployment}) }), "a restart")
+	assert.Equal(t, 8, s.calls(func() { ports = s.list(pool.Query{MarkID: deployment}) }), "a restart")
 	hosts := map[string]bool{}
 	for _, port := range ports {
 		hosts[port.Spec.Host] = true

@@ -32,7 +32,7 @@ func (b *Backend) List(ctx context.Context, query pool.Query) ([]pool.Observatio
 			return !seated || !slices.ContainsFunc(s.vm.addresses, ours)
 		})
 	}
-	seen, err := b.api.Inspect(ctx, ports, neutronapi.MaxAge(query))
+	seen, err := b.api.InspectFor(ctx, query, ports)
 	for i := range seen {
 		port := &seen[i]
 		s, seated := seats[port.Port.ID]

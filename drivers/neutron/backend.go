@@ -16,6 +16,7 @@ import (
 // Its methods block on Neutron, and return errors as [pool.Backend] describes.
 type Backend struct {
 	api      *neutronapi.Client
+	unbound  bool
 	hosts    neutronapi.Cache[map[string]neutronapi.Host] // one entry
 	segments neutronapi.Cache[map[string]string]          // by network
 }
@@ -35,19 +36,25 @@ func NewBackend(client *gophercloud.ServiceClient, opts ...Option) (*Backend, er
 	for _, opt := range opts {
 		opt(&o)
 	}
-	api, err := neutronapi.New(client, neutronapi.Driver{Name: Name, DeviceOwner: o.deviceOwner})
+	api, err := neutronapi.New(client, neutronapi.Driver{Name: Name, DeviceOwner: o.deviceOwner, Unbound: o.unbound})
 	if err != nil {
 		return nil, err
 	}
-	return &Backend{api: api}, nil
+	return &Backend{api: api, unbound: o.unbound}, nil
 }
 
 // Resolve implements [pool.Backend]. On a routed network it fills in the
 // subnets of the host's segment, if the credentials can see it.
 func (b *Backend) Resolve(ctx context.Context, spec pool.Spec) (pool.Target, error) {
+	if b.unbound && spec.Host != "" {
+		return pool.Target{}, fmt.Errorf("%w spec: Host must be empty, since binding is %w with the option WithoutBinding", pool.ErrInvalid, pool.ErrUnsupported)
+	}
 	spec, network, err := b.api.Resolve(ctx, spec)
 	if err != nil {
 		return pool.Target{}, err
+	}
+	if b.unbound {
+		return b.api.HostlessTarget(spec, network)
 	}
 	var reachable neutronapi.Subnets
 	switch {
@@ -70,6 +77,7 @@ func (b *Backend) Create(ctx context.Context, order pool.Order) ([]pool.Observat
 
 // List implements [pool.Backend]. Adoption takes ports that have a host and are
 // on no trunk. Credentials that cannot see bindings get [pool.ErrForbidden].
+// With [WithoutBinding] they need not, and adoption takes ports that show no host.
 func (b *Backend) List(ctx context.Context, query pool.Query) ([]pool.Observation, error) {
 	ports, err := b.api.Select(ctx, query)
 	if err == nil && query.Adopt != nil {
@@ -78,12 +86,14 @@ func (b *Backend) List(ctx context.Context, query pool.Query) ([]pool.Observatio
 	if err != nil {
 		return nil, err
 	}
-	if i := slices.IndexFunc(ports, bindingHidden); i >= 0 {
+	if i := slices.IndexFunc(ports, bindingHidden); i >= 0 && !b.unbound {
 		return nil, fmt.Errorf("%w: the neutron driver needs the admin or service role to read binding:host_id of port %s "+
-			"(policy get_port:binding:host_id)", pool.ErrForbidden, ports[i].ID)
+			"(policy get_port:binding:host_id; %s)", pool.ErrForbidden, ports[i].ID, roleCaveat)
 	}
-	return b.api.Inspect(ctx, ports, neutronapi.MaxAge(query))
+	return b.api.InspectFor(ctx, query, ports)
 }
+
+const roleCaveat = "service does not suffice on Neutron 21, and needs member in the ports' project beside it"
 
 func bindingHidden(p neutronapi.Port) bool { return p.VIFType == "" }
 
@@ -98,6 +108,9 @@ func (b *Backend) adoptable(ctx context.Context, ports []neutronapi.Port, adopt 
 	}
 	ports = slices.DeleteFunc(ports, func(p neutronapi.Port) bool {
 		onOurHost := p.Host != "" && (ours == nil || ours[p.Host])
+		if b.unbound {
+			onOurHost = p.Host == ""
+		}
 		return p.LooksLikeSubport() || !onOurHost && !bindingHidden(p)
 	})
 	if len(ports) == 0 {
@@ -139,8 +152,10 @@ func (b *Backend) FreeAddresses(ctx context.Context, networkID string) (map[stri
 // cached hosts when Neutron has contradicted them.
 func (b *Backend) explain(err error) error {
 	switch {
-	case errors.Is(err, pool.ErrForbidden):
-		return fmt.Errorf("the neutron driver needs the admin or service role to set binding:host_id: %w", err)
+	case neutronapi.Blames(err, "binding:profile", "PolicyNotAuthorized"):
+		return fmt.Errorf("the neutron driver needs the service role to set binding:profile, or admin on Neutron 21: %w", err)
+	case errors.Is(err, pool.ErrForbidden) && !b.unbound:
+		return fmt.Errorf("the neutron driver needs the admin or service role to set binding:host_id (%s): %w", roleCaveat, err)
 	case errors.Is(err, pool.ErrBinding):
 		b.hosts.Forget(allHosts)
 	}

@@ -166,7 +166,7 @@ func TestResolveTakesTwoRoundsAndThenNone(t *testing.T) {
 				}
 				resolve(t, b, spec)
 				synctest.Wait()
-			}), 4)
+			}), 5)
 			assert.Equal(t, 2*time.Second, time.Since(start))
 			assert.Zero(t, s.calls(func() { resolve(t, b, spec) }))
 		}
@@ -247,7 +247,7 @@ func TestEachCallCostsFewRequests(t *testing.T) {
 		assert.NoError(t, s.backend.Update(ctx, ports[0], pool.Change{Name: new("owner"), Filter: &pool.Filter{Security: pool.DenyAll}}))
 	}))
 	assert.Equal(t, 1, s.calls(func() { _, _ = s.backend.Active(ctx, ports) }))
-	assert.Equal(t, 2, s.calls(func() { s.list(pool.Query{Ports: ports}) }), "recycling")
+	assert.Equal(t, 3, s.calls(func() { s.list(pool.Query{Ports: ports}) }), "recycling")
 	create(t, s.backend, target, 300)
 	assert.Equal(t, 4, s.calls(func() { assert.Len(t, s.list(pool.Query{MarkID: deployment}), 400) }), "a reconcile")
 }

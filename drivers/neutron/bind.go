@@ -20,6 +20,9 @@ func (b *Backend) Bind(ctx context.Context, handle pool.Handle, move pool.Move) 
 	if len(move.Profile) > 0 && json.Unmarshal(move.Profile, &keys) != nil {
 		return pool.Observation{}, fmt.Errorf("%w placement: Profile is not a JSON object", pool.ErrInvalid)
 	}
+	if b.unbound {
+		return pool.Observation{}, fmt.Errorf("binding port %s is %w with the option WithoutBinding", handle.Port.ID, pool.ErrUnsupported)
+	}
 	port, err := b.api.Port(ctx, handle.Port.ID)
 	if err != nil {
 		return pool.Observation{}, err

@@ -2,7 +2,9 @@
 // the host's name as Neutron knows it, or empty for a port that
 // [pool.Manager.Bind] places later. Routed networks are supported.
 //
-// Binding a port takes the admin or service role under Neutron's default policy.
+// Under Neutron's default policy, binding a port takes the admin role or, on
+// newer releases, the service and member roles in the ports' project.
+// [WithoutBinding] needs only a member's rights.
 package neutron
 
 import (
@@ -29,10 +31,19 @@ type Option func(*options)
 
 type options struct {
 	deviceOwner string
+	unbound     bool
 }
 
 // WithDeviceOwner sets the ports' device_owner. The default is "compute:kuryr".
 // It may not start with "network:", which exempts a port from its security groups.
 func WithDeviceOwner(owner string) Option {
 	return func(o *options) { o.deviceOwner = owner }
+}
+
+// WithoutBinding makes ports that have no host, which a member of their project
+// may do. They reserve an address and a MAC, and it is up to the caller to give
+// them a path. Spec.Host must be empty, and [pool.Manager.Bind] is
+// [pool.ErrUnsupported]. On a routed network a Spec must name its subnets.
+func WithoutBinding() Option {
+	return func(o *options) { o.unbound = true }
 }

@@ -25,12 +25,14 @@ func (c *Client) FreeAddresses(ctx context.Context, networkID string) (map[strin
 		if !hidden(err) {
 			return free, err
 		}
-		c.uncounted.Put(networkID, struct{}{})
+		if unlessRefused(err) == nil {
+			c.uncounted.Put(networkID, struct{}{})
+		}
 	}
 	return c.countPorts(ctx, networkID)
 }
 
-// availability asks Neutron, which takes the admin or service role.
+// availability asks Neutron, which takes the admin role.
 func (c *Client) availability(ctx context.Context, networkID string) (map[string]int, error) {
 	var reply struct {
 		Network *struct {

@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 	"unicode/utf8"
 
@@ -30,7 +31,13 @@ type Driver struct {
 	Name, DeviceOwner string
 	// Subports says that the ports belong on trunks, which own their binding.
 	Subports bool
+	// Unbound says that the ports get no host, so a member can make them.
+	Unbound bool
+	// Paired says that the driver itself puts the ports' addresses into address pairs.
+	Paired bool
 }
+
+func (d Driver) binds() bool { return !d.Subports && !d.Unbound }
 
 // Client is one driver's view of Neutron. It is safe for concurrent use.
 type Client struct {
@@ -42,6 +49,14 @@ type Client struct {
 	defaultGroups Cache[string]   // by project
 	uncounted     Cache[struct{}] // networks whose IP availability we may not read
 	adoptedOwners sync.Map        // the device owners that an Adoption has named
+
+	extensions Cache[Extensions] // one entry
+	newPorts   baseline
+	// What the cloud has refused in a create, although nothing said that it would.
+	refusesTags, refusesSLAACBulk atomic.Bool
+
+	pairs     Cache[[]pairHolder] // by pairKey
+	bookmarks Cache[bookmark]     // by network, for the large ones
 
 	// Writes that overlap on one trunk collide in Neutron's database, and with
 	// its retries take several times as long as they would in turn.
@@ -117,7 +132,7 @@ func (c *Client) do(ctx context.Context, r call) error {
 	}
 	if r.method == http.MethodDelete && reply.StatusCode != http.StatusNoContent {
 		// A gateway's page must not make us forget a port that still exists.
-		return r.badReply(reply, errors.New("Neutron answers a delete with 204"))
+		return r.badReply(reply, errors.New("a delete is answered with 204"))
 	}
 	if r.read != nil {
 		if err := r.read(json.NewDecoder(reply.Body)); err != nil {

@@ -21,6 +21,7 @@ type newPort struct {
 	PortSecurity *bool     `json:"port_security_enabled,omitempty"`
 	VNICType     string    `json:"binding:vnic_type,omitempty"`
 	Host         *string   `json:"binding:host_id,omitempty"`
+	Tags         []string  `json:"tags,omitempty"`
 }
 
 // Create implements [pool.Backend.Create] in one request. Subports are left unattached.
@@ -33,17 +34,22 @@ func (c *Client) Create(ctx context.Context, order pool.Order) ([]pool.Observati
 	if err != nil {
 		return nil, err
 	}
-	if breaksBulk(spec, network) {
+	if c.breaksBulk(spec, network) {
 		order.Count = 1
 	}
-	ports, err := c.post(ctx, c.template(order, network), order.Count)
+	ports, err := c.postWithTags(ctx, c.template(order, network), order.Tags, order.Count)
 	if err != nil {
+		if order.Count > 1 && network.HasAutomaticSubnet() && Refused(err, "HTTPInternalServerError") {
+			c.refusesSLAACBulk.Store(true)
+		}
 		return nil, c.createFailure(err, spec, network)
 	}
 
 	networks, err := c.networksOf(ctx, ports, AnyAge)
 	made := c.observe(ports, networks)
+	c.spoilNewVIPs(ctx, ports, made)
 	for i := range made {
+		c.newPorts.learn(&ports[i])
 		if err != nil {
 			// The ports exist, so they are reported. With %v, the read's failure is not taken for theirs.
 			made[i].Defect = fmt.Errorf("%w: cannot read the subnets of port %s: %v", pool.ErrNotReady, ports[i].ID, err) //nolint:errorlint // See above.
@@ -55,10 +61,10 @@ func (c *Client) Create(ctx context.Context, order pool.Order) ([]pool.Observati
 }
 
 // breaksBulk reports ports to which Neutron answers 500 in a bulk call: those
-// whose address is deferred, or derives from a MAC that it has yet to choose.
-func breaksBulk(spec pool.Spec, network *Network) bool {
+// whose address is deferred or, on older releases, derives from their MAC.
+func (c *Client) breaksBulk(spec pool.Spec, network *Network) bool {
 	deferred := network.Routed() && spec.Host == "" && len(spec.SubnetIDs) == 0
-	return deferred || slices.ContainsFunc(network.Subnets, (*Subnet).Automatic)
+	return deferred || network.HasAutomaticSubnet() && (!c.knownExtensions().SoundBulk() || c.refusesSLAACBulk.Load())
 }
 
 func (c *Client) template(order pool.Order, network *Network) newPort {
@@ -75,7 +81,7 @@ func (c *Client) template(order pool.Order, network *Network) newPort {
 	if spec.VNICType != "normal" {
 		port.VNICType = spec.VNICType
 	}
-	if !c.driver.Subports {
+	if c.driver.binds() {
 		// Also when it is empty: credentials that cannot bind are refused before a port exists.
 		port.Host = &spec.Host
 	}
@@ -92,6 +98,23 @@ func portSecurity(wanted pool.Security, presumed bool, network *Network) *bool {
 	return nil
 }
 
+// postWithTags sends tags unless the cloud has refused them. No extension tells
+// whether it stores or drops them, but the reply does, and the Manager reads that.
+func (c *Client) postWithTags(ctx context.Context, port newPort, tags []string, count int) ([]Port, error) {
+	if len(tags) == 0 || c.refusesTags.Load() {
+		return c.post(ctx, port, count)
+	}
+	tagged := port
+	tagged.Tags = tags
+	ports, err := c.post(ctx, tagged, count)
+	if Blames(err, "tags", "HTTPBadRequest", "PolicyNotAuthorized") { // a refusal makes no port
+		if ports, err = c.post(ctx, port, count); err == nil {
+			c.refusesTags.Store(true)
+		}
+	}
+	return ports, err
+}
+
 func (c *Client) post(ctx context.Context, port newPort, count int) ([]Port, error) {
 	var body struct {
 		Port  *newPort  `json:"port,omitempty"`
@@ -103,19 +126,19 @@ func (c *Client) post(ctx context.Context, port newPort, count int) ([]Port, err
 		body.Ports = slices.Repeat([]newPort{port}, count)
 	}
 	var reply struct {
-		Port  *Port
-		Ports []Port
+		Port  *wholePort
+		Ports []wholePort
 	}
 	err := c.do(ctx, call{
 		op: "create ports", method: http.MethodPost, path: []string{"ports"}, body: body,
 		read: into(&reply, func() bool {
 			if reply.Port != nil {
-				reply.Ports = []Port{*reply.Port}
+				reply.Ports = []wholePort{*reply.Port}
 			}
-			return len(reply.Ports) == count && !slices.ContainsFunc(reply.Ports, func(p Port) bool { return p.ID == "" })
+			return len(reply.Ports) == count && !slices.ContainsFunc(reply.Ports, func(p wholePort) bool { return p.ID == "" })
 		}),
 	})
-	return reply.Ports, err
+	return plainPorts(reply.Ports), err
 }
 
 func (c *Client) createFailure(err error, spec pool.Spec, network *Network) error {
@@ -126,7 +149,7 @@ func (c *Client) createFailure(err error, spec pool.Spec, network *Network) erro
 	if errors.Is(err, pool.ErrNoAddresses) {
 		c.networks.Age(spec.NetworkID) // the cure is a new subnet, which the next Resolve must see
 	}
-	if Refused(err, "InvalidInput") && network.Routed() && !c.driver.Subports && spec.Host != "" && len(spec.SubnetIDs) > 0 {
+	if Refused(err, "InvalidInput") && network.Routed() && c.driver.binds() && spec.Host != "" && len(spec.SubnetIDs) > 0 {
 		// Resolve found the subnets on this network, so it is the host that cannot reach them.
 		return Reclassify(err, pool.ErrBinding)
 	}

@@ -54,11 +54,11 @@ func Reclassify(err, kind error) error {
 	return &changed
 }
 
-// Blames reports whether err is a NeutronError of one of the given types about this very port.
-func Blames(err error, portID string, types ...string) bool {
+// Blames reports whether err is a NeutronError of one of the given types that names the culprit: a port's id, or an attribute.
+func Blames(err error, culprit string, types ...string) bool {
 	failure, ok := errors.AsType[*pool.CallError](err)
-	return ok && portID != "" && slices.Contains(types, failure.Type) &&
-		strings.Contains(strings.ToLower(failure.Message), strings.ToLower(portID))
+	return ok && culprit != "" && slices.Contains(types, failure.Type) &&
+		strings.Contains(strings.ToLower(failure.Message), strings.ToLower(culprit))
 }
 
 // notServed reports a path that this Neutron lacks, or hides from these credentials.

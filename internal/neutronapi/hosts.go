@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"maps"
+	"net/http"
 	"net/url"
 	"slices"
 	"strings"
@@ -83,4 +84,16 @@ func (c *Client) Segments(ctx context.Context, networkID string) (map[string]str
 	return physnets, nil
 }
 
-func hidden(err error) bool { return notServed(err) || errors.Is(err, pool.ErrForbidden) }
+// hidden reports a path that is closed to us. Some clouds close the admin's paths at their gateway.
+func hidden(err error) bool {
+	failure, ok := errors.AsType[*pool.CallError](err)
+	return notServed(err) || ok && failure.Status == http.StatusForbidden
+}
+
+// unlessRefused drops Neutron's own word that a path is closed to us. A gateway's may be a passing fault.
+func unlessRefused(err error) error {
+	if notServed(err) || errors.Is(err, pool.ErrForbidden) {
+		return nil
+	}
+	return err
+}

@@ -23,6 +23,8 @@ const (
 	maxListings = 5
 )
 
+var errLinkLeadsNowhere = errors.New("its link to the next page leads nowhere new")
+
 // list returns all that a query selects, or an error. The caller must check the
 // filters again: Neutron's ignore case, and some deployments ignore unknown ones.
 func list[T any](ctx context.Context, c *Client, collection string, query url.Values) ([]T, error) {
@@ -39,15 +41,15 @@ func list[T any](ctx context.Context, c *Client, collection string, query url.Va
 
 func listPages[T any](ctx context.Context, c *Client, collection string, query url.Values) (items []T, markerLost bool, err error) {
 	query = maps.Clone(query)
-	markers := map[string]bool{}
+	path, markers := strings.Split(collection, "/"), map[string]bool{}
 	for {
 		var next url.Values
 		err := c.do(ctx, call{
-			op: "list " + collection, method: http.MethodGet, path: []string{collection}, query: query,
+			op: "list " + collection, method: http.MethodGet, path: path, query: query,
 			read: func(d *json.Decoder) (err error) {
-				next, err = readPage(d, strings.ReplaceAll(collection, "-", "_"), &items)
+				next, err = readPage(d, strings.ReplaceAll(path[len(path)-1], "-", "_"), &items)
 				if err == nil && next != nil && (next.Get("marker") == "" || markers[next.Get("marker")]) {
-					return errors.New("its link to the next page leads nowhere new")
+					return errLinkLeadsNowhere
 				}
 				return err
 			},

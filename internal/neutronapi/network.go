@@ -25,12 +25,14 @@ type Network struct {
 	L2Adjacency     *bool  `json:"l2_adjacency"`
 	Type            string `json:"provider:network_type"` // empty if hidden, or if it has several segments
 	PhysicalNetwork string `json:"provider:physical_network"`
+	// SubnetIDs includes the subnets that policy hides from us.
+	SubnetIDs []string `json:"subnets"`
 
 	Subnets Subnets `json:"-"` // sorted by id
 }
 
 var networkFields = strings.Fields(`id project_id mtu shared router:external port_security_enabled l2_adjacency
-	provider:network_type provider:physical_network`)
+	provider:network_type provider:physical_network subnets`)
 
 // Routed reports whether each host reaches only some of the subnets.
 func (n *Network) Routed() bool { return n.L2Adjacency != nil && !*n.L2Adjacency }
@@ -38,6 +40,16 @@ func (n *Network) Routed() bool { return n.L2Adjacency != nil && !*n.L2Adjacency
 // surelyOwn reports whether the credentials have an owner's rights on the
 // network: others see only networks that are shared with them, or external.
 func (n *Network) surelyOwn() bool { return !n.Shared && !n.External }
+
+// HasAutomaticSubnet reports a SLAAC or stateless DHCPv6 subnet.
+func (n *Network) HasAutomaticSubnet() bool {
+	return slices.ContainsFunc(n.Subnets, (*Subnet).Automatic)
+}
+
+func (n *Network) errHidden(subnetID string) error {
+	return fmt.Errorf("%w: the credentials see network %s but not its subnet %s; they need the member role in project %s, or the network must be shared with theirs",
+		pool.ErrForbidden, n.ID, subnetID, n.ProjectID)
+}
 
 func (n *Network) securesPorts() bool { return n.PortSecurity == nil || *n.PortSecurity }
 
@@ -214,7 +226,7 @@ func (c *Client) homeOf(ctx context.Context, subnetID string) (subnetHome, error
 			return subnetHome{}, err
 		}
 		if len(subnets) == 0 {
-			return subnetHome{}, fmt.Errorf("subnet %s: %w", subnetID, pool.ErrNotFound)
+			return subnetHome{}, fmt.Errorf("subnet %s: %w, or hidden from credentials that have no member role in its project", subnetID, pool.ErrNotFound)
 		}
 		return subnetHome{subnets[0].NetworkID, subnets[0].ProjectID}, nil
 	})

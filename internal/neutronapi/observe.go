@@ -32,35 +32,6 @@ func (c *Client) Observe(ctx context.Context, ports []Port, maxAge time.Duration
 	return c.observe(ports, networks), nil
 }
 
-// Inspect is Observe, and also looks for floating IPs, which do not show on a port.
-func (c *Client) Inspect(ctx context.Context, ports []Port, maxAge time.Duration) ([]pool.Observation, error) {
-	seen, err := c.Observe(ctx, ports, maxAge)
-	if err != nil {
-		return nil, err
-	}
-	ids := make([]string, len(ports))
-	for i := range ports {
-		ids[i] = ports[i].ID
-	}
-	type floatingIP struct {
-		PortID string `json:"port_id"`
-	}
-	floating, err := listAmong(ctx, c, "floatingips", []string{"id", "port_id"}, "port_id", ids, func(f *floatingIP) string { return f.PortID })
-	if err != nil && !notServed(err) { // a cloud without routers has none
-		return nil, err
-	}
-	exposed := make(map[string]bool, len(floating))
-	for _, f := range floating {
-		exposed[f.PortID] = true
-	}
-	for i := range seen {
-		if exposed[ids[i]] {
-			seen[i].Spoiled = "has a floating IP"
-		}
-	}
-	return seen, nil
-}
-
 func (c *Client) observe(ports []Port, networks map[string]*Network) []pool.Observation {
 	shared := interner{texts: map[string]string{}, sets: map[string][]string{}, objects: map[string]json.RawMessage{}}
 	seen := make([]pool.Observation, len(ports))
@@ -105,7 +76,7 @@ func (c *Client) describe(p *Port, network *Network, shared interner) pool.Obser
 			o.InUse, o.Spoiled = true, "is a subport of a trunk"
 		}
 	}
-	if mayWait := !c.driver.Subports && p.Host == "" && network != nil && network.Routed(); o.Defect == nil && len(p.FixedIPs) == 0 && !mayWait {
+	if mayWait := c.driver.binds() && p.Host == "" && network != nil && network.Routed(); o.Defect == nil && len(p.FixedIPs) == 0 && !mayWait {
 		o.Defect = fmt.Errorf("%w: port %s has no address", pool.ErrNoAddresses, p.ID)
 	}
 	return o
@@ -147,6 +118,9 @@ func (p *Port) wire(port *pool.Port, network *Network) error {
 	port.Addresses = slices.Grow(port.Addresses, len(p.FixedIPs))
 	for _, ip := range p.FixedIPs {
 		subnet := network.Subnets.Find(ip.SubnetID)
+		if subnet == nil && slices.Contains(network.SubnetIDs, ip.SubnetID) {
+			return network.errHidden(ip.SubnetID)
+		}
 		if subnet == nil {
 			return fmt.Errorf("subnet %s of port %s: %w", ip.SubnetID, p.ID, pool.ErrNotFound)
 		}

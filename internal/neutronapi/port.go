@@ -20,32 +20,34 @@ const subportOwner = "trunk:subport"
 // Port is a port as Neutron sends it. A pointer is nil if policy hides the
 // attribute, or its extension is off.
 type Port struct {
-	ID           string            `json:"id"`
-	Name         string            `json:"name"`
-	Description  string            `json:"description"`
-	ProjectID    string            `json:"project_id"`
-	NetworkID    string            `json:"network_id"`
-	Status       string            `json:"status"`
-	MAC          string            `json:"mac_address"`
-	FixedIPs     []FixedIP         `json:"fixed_ips"`
-	IPAllocation string            `json:"ip_allocation"`
-	Groups       []string          `json:"security_groups"`
-	PortSecurity *bool             `json:"port_security_enabled"`
-	Tags         []string          `json:"tags"`
-	DeviceID     string            `json:"device_id"`
-	DeviceOwner  string            `json:"device_owner"`
-	AdminStateUp *bool             `json:"admin_state_up"`
-	AddressPairs []json.RawMessage `json:"allowed_address_pairs"`
-	DHCPOptions  []dhcpOption      `json:"extra_dhcp_opts"`
-	DNSName      string            `json:"dns_name"`
-	DNSDomain    string            `json:"dns_domain"`
-	QoSPolicyID  string            `json:"qos_policy_id"`
-	Host         string            `json:"binding:host_id"`
-	VNICType     string            `json:"binding:vnic_type"`
-	VIFType      string            `json:"binding:vif_type"` // empty if bindings are hidden
-	VIFDetails   json.RawMessage   `json:"binding:vif_details"`
-	Profile      profile           `json:"binding:profile"`
-	Trunk        *trunkDetails     `json:"trunk_details"`
+	ID           string          `json:"id"`
+	Name         string          `json:"name"`
+	Description  string          `json:"description"`
+	ProjectID    string          `json:"project_id"`
+	NetworkID    string          `json:"network_id"`
+	Status       string          `json:"status"`
+	MAC          string          `json:"mac_address"`
+	FixedIPs     []FixedIP       `json:"fixed_ips"`
+	IPAllocation string          `json:"ip_allocation"`
+	Groups       []string        `json:"security_groups"`
+	PortSecurity *bool           `json:"port_security_enabled"`
+	Tags         []string        `json:"tags"`
+	DeviceID     string          `json:"device_id"`
+	DeviceOwner  string          `json:"device_owner"`
+	AdminStateUp *bool           `json:"admin_state_up"`
+	AddressPairs []AddressPair   `json:"allowed_address_pairs"`
+	DHCPOptions  []dhcpOption    `json:"extra_dhcp_opts"`
+	DNSName      string          `json:"dns_name"`
+	DNSDomain    string          `json:"dns_domain"`
+	QoSPolicyID  string          `json:"qos_policy_id"`
+	Host         string          `json:"binding:host_id"`
+	VNICType     string          `json:"binding:vnic_type"`
+	VIFType      string          `json:"binding:vif_type"` // empty if bindings are hidden
+	VIFDetails   json.RawMessage `json:"binding:vif_details"`
+	Profile      profile         `json:"binding:profile"`
+	Trunk        *trunkDetails   `json:"trunk_details"`
+
+	others map[string]string // set only by wholePort
 }
 
 var portFields = strings.Fields(`id name description project_id network_id status mac_address fixed_ips ip_allocation
@@ -135,6 +137,7 @@ func (c *Client) onePort(ctx context.Context, r call) (Port, error) {
 func (c *Client) Select(ctx context.Context, query pool.Query) ([]Port, error) {
 	switch byMark, byID, byAdoption := query.MarkID != "", len(query.Ports) > 0, query.Adopt != nil; {
 	case byMark && !byID && !byAdoption:
+		defer c.Prefetch(ctx)()
 		marks := query.Marks(c.driver.Name)
 		ports, err := c.listPorts(ctx, url.Values{"fields": portFields}, "description", marks)
 		return keep(ports, func(p *Port) bool { return slices.Contains(marks, p.Description) }), err
@@ -170,14 +173,18 @@ func (c *Client) adoptable(ctx context.Context, adopt pool.Adoption) ([]Port, er
 	}), err
 }
 
-// PortsByID returns those of the ports that exist.
+// PortsByID returns those of the ports that exist, with all their attributes.
 func (c *Client) PortsByID(ctx context.Context, ids []string) ([]Port, error) {
-	return c.portsByID(ctx, ids, portFields)
+	return c.portsByID(ctx, ids, nil)
 }
 
 func (c *Client) portsByID(ctx context.Context, ids, fields []string) ([]Port, error) {
 	ids = CanonicalIDs(ids)
-	ports, err := c.listPorts(ctx, url.Values{"fields": fields}, "id", ids)
+	query := url.Values{}
+	if fields != nil {
+		query["fields"] = fields
+	}
+	ports, err := c.listPorts(ctx, query, "id", ids)
 	wanted := SetOf(ids)
 	return keep(ports, func(p *Port) bool { return wanted[p.ID] }), err
 }
@@ -200,7 +207,7 @@ func (c *Client) listPorts(ctx context.Context, query url.Values, filter string,
 	var all []Port
 	for chunk := range slices.Chunk(values, maxIDs) {
 		query[filter] = chunk
-		ports, err := list[Port](ctx, c, "ports", query)
+		ports, err := c.listChunk(ctx, query)
 		if err != nil {
 			return nil, err
 		}
@@ -214,6 +221,15 @@ func (c *Client) listPorts(ctx context.Context, query url.Values, filter string,
 		}
 	}
 	return all, nil
+}
+
+// listChunk keeps unknown attributes if the query names no fields. They are too costly to decode in every listing.
+func (c *Client) listChunk(ctx context.Context, query url.Values) ([]Port, error) {
+	if query.Has("fields") {
+		return list[Port](ctx, c, "ports", query)
+	}
+	whole, err := list[wholePort](ctx, c, "ports", query)
+	return plainPorts(whole), err
 }
 
 // byAddress returns values for the fixed_ips filter.

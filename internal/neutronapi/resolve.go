@@ -8,6 +8,8 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/tokens"
+
 	"github.com/portpool/portpool/pool"
 )
 
@@ -21,6 +23,7 @@ func (c *Client) Resolve(ctx context.Context, spec pool.Spec) (pool.Spec, *Netwo
 
 	var ahead sync.WaitGroup
 	defer ahead.Wait()
+	defer c.Prefetch(ctx)()
 	network, err := c.locate(ctx, &spec, func(likelyProject string) {
 		if wantsDefault && likelyProject != "" {
 			ahead.Go(func() { _, _ = c.defaultGroup(ctx, likelyProject) }) // asked again below, if it is needed
@@ -63,7 +66,7 @@ func (c *Client) locate(ctx context.Context, spec *pool.Spec, meanwhile func(lik
 		}
 		spec.NetworkID, likelyProject = home.networkID, cmp.Or(likelyProject, home.projectID)
 	}
-	meanwhile(likelyProject)
+	meanwhile(cmp.Or(likelyProject, c.guessProject(spec.NetworkID)))
 
 	maxAge := Recent
 	if known, ok := c.networks.Peek(spec.NetworkID, maxAge); ok && (len(known.Subnets) == 0 || known.lacks(spec.SubnetIDs) != "") {
@@ -72,6 +75,15 @@ func (c *Client) locate(ctx context.Context, spec *pool.Spec, meanwhile func(lik
 	network, err := c.Network(ctx, spec.NetworkID, maxAge)
 	if err != nil {
 		return nil, err
+	}
+	if network.hides(spec.SubnetIDs) != "" {
+		// Or else the subnet was made between the two listings.
+		if network, err = c.Network(ctx, spec.NetworkID, Fresh); err != nil {
+			return nil, err
+		}
+		if id := network.hides(spec.SubnetIDs); id != "" {
+			return nil, network.errHidden(id)
+		}
 	}
 	if id := network.lacks(spec.SubnetIDs); id != "" {
 		c.subnetHomes.Forget(id)
@@ -88,6 +100,31 @@ func (c *Client) locate(ctx context.Context, spec *pool.Spec, meanwhile func(lik
 		return nil, fmt.Errorf("%w: network %s has no subnet", pool.ErrNoAddresses, network.ID)
 	}
 	return network, nil
+}
+
+// guessProject names a network's project before it is read: the one it had, or
+// else that of the login. It returns "" if it has no guess.
+func (c *Client) guessProject(networkID string) string {
+	if known, ok := c.networks.Peek(networkID, AnyAge); ok {
+		return known.ProjectID
+	}
+	if login, ok := c.service.GetAuthResult().(tokens.CreateResult); ok {
+		if project, err := login.ExtractProject(); err == nil && project != nil {
+			return project.ID
+		}
+	}
+	return ""
+}
+
+// hides returns one of the subnets, or of all if none is named, that the network has but does not show.
+func (n *Network) hides(subnetIDs []string) string {
+	if len(subnetIDs) == 0 {
+		subnetIDs = n.SubnetIDs
+	}
+	if id := n.lacks(subnetIDs); slices.Contains(n.SubnetIDs, id) {
+		return id
+	}
+	return ""
 }
 
 // lacks returns the first of the subnets that the network does not have.
@@ -130,5 +167,17 @@ func (c *Client) Target(spec pool.Spec, network *Network, reachable Subnets) poo
 			spec.SubnetIDs = subnets.IDs()
 		}
 	}
-	return pool.Target{Driver: c.driver.Name, Spec: spec, DrawsFrom: subnets.IDs(), NeedsAttach: c.driver.Subports}
+	return pool.Target{
+		Driver: c.driver.Name, Spec: spec, DrawsFrom: subnets.IDs(), NeedsAttach: c.driver.Subports || c.driver.Paired,
+		TakesTags: true, SafeToOverrun: c.knownExtensions().SoundBulk(),
+	}
+}
+
+// HostlessTarget is Target for ports that Neutron is never told the host of.
+func (c *Client) HostlessTarget(spec pool.Spec, network *Network) (pool.Target, error) {
+	target := c.Target(spec, network, network.Subnets)
+	if network.Routed() && len(target.Spec.SubnetIDs) == 0 {
+		return pool.Target{}, fmt.Errorf("%w spec: network %s is routed, where a port without a binding gets an address only if SubnetIDs is set", pool.ErrInvalid, network.ID)
+	}
+	return target, nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
 
 	"github.com/portpool/portpool/pool"
@@ -18,6 +19,10 @@ func (c *Client) Update(ctx context.Context, handle pool.Handle, change pool.Cha
 		port, err := c.Port(ctx, id)
 		if err != nil {
 			return err
+		}
+		if device := c.takenBy(&port); device != "" {
+			// A passing fault makes the Manager look again, where a refusal would make it delete the port.
+			return fmt.Errorf("scrub port %s: %s has just taken it", id, device)
 		}
 		description := port.Description
 		if change.Description != nil {
