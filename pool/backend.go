@@ -3,6 +3,7 @@ package pool
 import (
 	"context"
 	"slices"
+	"time"
 )
 
 // Backend knows how to make and change ports in Neutron; the Manager decides
@@ -12,16 +13,16 @@ import (
 // their context ends. The Manager does the retrying, and sorts errors thus:
 //
 //   - One that matches ErrQuota, ErrNoAddresses, ErrNoVLANs, ErrBinding,
-//     ErrNotFound, ErrForbidden, ErrInvalid, ErrConflict, ErrUnsupported or
-//     ErrPortGone (the very port of the call does not exist) is permanent.
+//     ErrNotFound, ErrForbidden, ErrInvalid, ErrConflict, ErrUnsupported,
+//     ErrAddressInUse or ErrPortGone (the very port of the call does not exist)
+//     is permanent.
 //   - One that matches ErrOutcomeUnknown or a context error may still take effect.
-//   - Any other is passing, and must have had no effect.
+//   - Any other is transient, and must have had no effect.
 //
 // Neither side changes a slice it got from, or gave to, the other.
 //
-// Further abilities are separate interfaces: [Attacher], [Binder],
-// [AddressCounter], [Surveyor] and [Dispatcher]. Neither they nor Backend ever gain
-// a method. A field that a later version adds to Order, Query, Change or Move
+// Further abilities are separate interfaces, which [Abilities] lists. Neither they
+// nor Backend ever gain a method. A field that a later version adds to Order, Query, Change or Move
 // is set only for a Backend that opts in, through a new interface or its Target.
 type Backend interface {
 	// Resolve fills in a Spec's defaults. The Manager remembers the answer for
@@ -107,6 +108,9 @@ type Observation struct {
 	TakenBy string
 	// Disabled says that admin_state_up is false, so the port carries no traffic.
 	Disabled bool
+	// Age is the least time for which the port has not been written, by Neutron's
+	// own clock. It is 0 if that is not known.
+	Age time.Duration
 	// Defect says why nobody can use the port: a failed binding, a missing
 	// address, a subport on no trunk. It matches ErrNotReady if Neutron is still
 	// at work on the port, and otherwise a permanent error.
@@ -117,8 +121,8 @@ type Observation struct {
 type Query struct {
 	// MarkID selects the ports whose description is one of [Query.Marks].
 	MarkID string
-	// Ports selects by id, whatever the description. The Manager takes a port
-	// that is left out of the answer as deleted. An empty id selects nothing,
+	// Ports selects by id, whatever the description. A port that does not exist
+	// is left out of the answer. An empty id selects nothing,
 	// although in Neutron's filters it matches every port.
 	Ports []Handle
 	// Adopt selects the ports on its networks that have one of its device
@@ -135,6 +139,9 @@ func (q Query) Marks(driver string) []string {
 	var marks []string
 	for _, record := range []RecordMode{RecordNames, RecordHeld, RecordAdopted} {
 		marks = append(marks, Mark{ID: q.MarkID, Driver: driver, Record: record}.String())
+	}
+	for _, record := range []RecordMode{RecordNames, RecordHeld} {
+		marks = append(marks, Mark{ID: q.MarkID, Driver: driver, Record: record, SingleUse: true}.String())
 	}
 	return marks
 }
@@ -162,97 +169,4 @@ func (f Filter) equal(other Filter) bool {
 // isDefault reports a Filter that only [Backend.Resolve] can spell out.
 func (f Filter) isDefault() bool {
 	return f.Security == SecurityGroups && len(f.SecurityGroupIDs) == 0
-}
-
-// Attacher is a Backend whose ports need a second step before they work.
-type Attacher interface {
-	// Attach makes ports that Create has just returned subports of the target's
-	// host. It returns those that are attached, with their present status, also
-	// with an error. After an error that is not permanent it is called again
-	// with the others, and must first find out what the earlier call did.
-	Attach(ctx context.Context, target Target, ports []Observation) ([]Observation, error)
-}
-
-// Binder is a Backend that can place and move ports.
-type Binder interface {
-	// Bind writes a port's placement, and may be repeated. A refusal leaves the
-	// port as it was. If Neutron accepts the write but fails to bind, the result
-	// has a Defect and the error is nil.
-	Bind(ctx context.Context, port Handle, move Move) (Observation, error)
-}
-
-// Move asks for a new placement. On a routed network the port's addresses
-// follow it to the host's segment, and are given back when it is unplaced.
-type Move struct {
-	Placement
-	// KeepAddresses forbids changing or giving back addresses that the port has.
-	KeepAddresses bool
-}
-
-// AddressCounter is a Backend that can tell how full subnets are. Without it,
-// ports are created one at a time: a bulk call that overruns a subnet destroys
-// its free addresses on Neutron before 24.
-type AddressCounter interface {
-	// FreeAddresses counts afresh the free addresses of a network's subnets, by
-	// subnet id. It leaves out those that it cannot count.
-	FreeAddresses(ctx context.Context, networkID string) (map[string]int, error)
-}
-
-// Surveyor is a Backend that can tell which hosts reach a network.
-type Surveyor interface {
-	// Survey returns a Site for each host, in order, for a number of requests
-	// that does not grow with the hosts. It ignores spec.Host.
-	Survey(ctx context.Context, spec Spec, hosts []string) ([]Site, error)
-}
-
-// Site is what one host can offer a Spec.
-type Site struct {
-	// Reaches says whether the host reaches the network.
-	Reaches Verdict
-	// SubnetIDs are the Spec's subnets, or the network's if it names none, that
-	// a port on this host can use.
-	SubnetIDs []string
-	// HasAddress says whether those subnets can address one more port.
-	HasAddress Verdict
-	// TrunkFull says that the host's trunk has no VLAN id left.
-	TrunkFull bool
-}
-
-// Verdict is an answer that admits to not knowing.
-type Verdict uint8
-
-// The verdicts.
-const (
-	VerdictUnknown Verdict = iota
-	VerdictYes
-	VerdictNo
-)
-
-// String returns "unknown", "yes" or "no".
-func (v Verdict) String() string {
-	switch v {
-	case VerdictYes:
-		return "yes"
-	case VerdictNo:
-		return "no"
-	default:
-		return "unknown"
-	}
-}
-
-// MarshalText gives the same words as String.
-func (v Verdict) MarshalText() ([]byte, error) { return []byte(v.String()), nil }
-
-// UnmarshalText reads what MarshalText wrote. Anything else is [ErrInvalid].
-func (v *Verdict) UnmarshalText(text []byte) error {
-	return parseWord(v, text, VerdictUnknown, VerdictYes, VerdictNo)
-}
-
-// Dispatcher is a Backend made of several, with one chosen for each host.
-type Dispatcher interface {
-	// DriverFor names the driver for new ports on a host. It is called for every
-	// request, so it must answer from memory.
-	DriverFor(ctx context.Context, host string) (driver string, err error)
-	// Pooled reports whether a driver's ports are kept for reuse.
-	Pooled(driver string) bool
 }

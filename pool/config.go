@@ -11,8 +11,8 @@ import (
 	"time"
 )
 
-// Config sets up a Manager. Start from [DefaultConfig]. For the fields up to
-// IdleTTL zero means zero; the later ones say what it means.
+// Config sets up a Manager. Start from [DefaultConfig], since a zero Min, CoolDown
+// or IdleTTL turns that feature off rather than choosing a default.
 type Config struct {
 	// ID names this deployment and marks its ports: up to 128 letters, digits
 	// and ".-_", the first a letter or digit. Only one Manager may run per ID at a time.
@@ -30,10 +30,14 @@ type Config struct {
 	IdleTTL time.Duration
 
 	// Held makes the integrator's store the record of who holds which port, so
-	// that a warm Acquire and Release need no request. It must read the store
-	// uncached, and is called during recovery only. Keep this order: Acquire,
-	// save durably, plug; later unplug, forget, Release. A port that it does not
-	// list is free, so a store that is missing must be an error, not an empty list.
+	// that a warm Acquire and Release need no request. Keep this order: Acquire,
+	// save durably, plug; later unplug, forget, Release.
+	//
+	// It is called at recovery, every few seconds for a minute after that, at each
+	// reconcile, and before a port is reused or deleted that the Manager did not
+	// see released. It should read the store uncached, and fail if the store is
+	// missing. Its deadline is CallTimeout at first, and it is tried again. It may
+	// be called concurrently, and may call Lookup, Stats and Snapshot.
 	//
 	// If it is nil, the ports' names are the record.
 	Held func(ctx context.Context) ([]Holding, error)
@@ -48,17 +52,20 @@ type Config struct {
 
 	// NoPool creates a port for each Acquire and deletes it on Release.
 	NoPool bool
-	// SizeFor adjusts the sizes for one pool, when it is made. It is given those
+	// SizeFor adjusts the sizes for one pool, when it is made or resized. It is given those
 	// of this Config. It must return at once, and must not call the Manager.
 	// Sizes that [New] would refuse are logged and ignored.
 	SizeFor func(key Key, size Size) Size
 	// IdleBudget is the most idle ports in all pools together. 0 means no cap.
 	IdleBudget int
-	// FollowDemand raises a pool's Min to the ports it is likely to hand out
-	// during one refill, judged by recent arrivals.
+	// FollowDemand lets a pool earn idle ports beyond Min: none for a lone pod, and
+	// once owners keep coming, as many as it is likely to hand out during one
+	// refill. The IdleBudget then goes to the pools that are used most. With Min 0
+	// it keeps nearly all of the hits for a small part of the idle ports.
 	FollowDemand bool
 
-	// MaxCalls is the most calls to Neutron at once. 0 means 8.
+	// MaxCalls is a ceiling on the calls to Neutron at once. Below it, their number
+	// follows Neutron's latency. 0 means 128.
 	MaxCalls int
 	// MaxCallsPerPool is the most creates at once for one pool's waiters. 0 means 4;
 	// with fewer, they too often land on one of Neutron's API workers.
@@ -117,7 +124,7 @@ func DefaultConfig(id string) Config {
 }
 
 func (c Config) withDefaults() Config {
-	c.MaxCalls = cmp.Or(c.MaxCalls, 8)
+	c.MaxCalls = cmp.Or(c.MaxCalls, 128)
 	c.MaxCallsPerPool = cmp.Or(c.MaxCallsPerPool, 4)
 	c.CallTimeout = cmp.Or(c.CallTimeout, 30*time.Second)
 	c.SettleTimeout = cmp.Or(c.SettleTimeout, time.Minute)

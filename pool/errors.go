@@ -16,6 +16,9 @@ var (
 	ErrQuota = errors.New("port quota exhausted")
 	// ErrNoAddresses means that the subnet or segment is full.
 	ErrNoAddresses = errors.New("no free address")
+	// ErrAddressInUse means that another owner's port, or a stranger's, has the
+	// address or MAC that a Request asks for.
+	ErrAddressInUse = errors.New("address in use")
 	// ErrNoVLANs means that the trunk has no VLAN id left.
 	ErrNoVLANs = errors.New("no free VLAN id")
 	// ErrBinding means that the host is unknown, down or cannot reach the network.
@@ -50,7 +53,7 @@ type CallError struct {
 	// Op says what was tried, such as "create ports".
 	Op string
 	// Kind is the error of this package that the failure amounts to, or nil for
-	// a passing fault that had no effect.
+	// a transient error that had no effect.
 	Kind error
 	// Status is the HTTP status, or 0 if no answer came.
 	Status int
@@ -105,12 +108,34 @@ func isScarcity(err error) bool { return isAny(err, ErrQuota, ErrNoAddresses, Er
 // isPermanent reports a refusal that repeating the call will not change.
 func isPermanent(err error) bool {
 	return isScarcity(err) ||
-		isAny(err, ErrBinding, ErrNotFound, ErrForbidden, ErrInvalid, ErrConflict, ErrPortGone, ErrUnsupported, ErrUnknownOwner)
+		isAny(err, ErrBinding, ErrNotFound, ErrForbidden, ErrInvalid, ErrConflict, ErrPortGone, ErrUnsupported, ErrUnknownOwner, ErrAddressInUse)
 }
 
 // mayStillLand reports a write that Neutron may have carried out, or may yet.
 func mayStillLand(err error) bool {
 	return isAny(err, ErrOutcomeUnknown, context.DeadlineExceeded, context.Canceled)
+}
+
+func isTimeout(err error) bool { return errors.Is(err, context.DeadlineExceeded) }
+
+// errCallerLeft marks a read that was cancelled along with its caller.
+var errCallerLeft = errors.New("its caller has left")
+
+// notReady names the cause without wrapping it: a waiter's last failure must
+// not read as the answer.
+func notReady(reason WaitReason, cause error) error {
+	if cause == nil {
+		return fmt.Errorf("%w: %s", ErrNotReady, reason)
+	}
+	return fmt.Errorf("%w: %s; last cause: %s", ErrNotReady, reason, cause.Error())
+}
+
+// wrap says what was being done when err happened, unless it is nil.
+func wrap(err error, format string, args ...any) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", fmt.Sprintf(format, args...), err)
 }
 
 // withCause adds the last failure to the error that ended a wait.

@@ -7,7 +7,7 @@ type Event struct {
 	Kind EventKind
 	// Owner is empty for an event about a port that nobody holds.
 	Owner string
-	// PortID is empty for EventFailed and EventDelayed.
+	// PortID is empty for EventFailed, EventDelayed and the events of the brake.
 	PortID string
 	// Waited is the time from the owner's first request, for EventGranted and EventFailed.
 	Waited time.Duration
@@ -33,8 +33,19 @@ const (
 	EventReleased EventKind = "released"
 	// EventPortGone means that someone else deleted a leased port.
 	EventPortGone EventKind = "port-gone"
-	// EventPortBroken means that a leased port has lost its binding, trunk or address.
+	// EventPortBack means that a port reported as gone has turned up, and is its owner's again.
+	EventPortBack EventKind = "port-back"
+	// EventPortBroken means that someone else has cut a leased port off: it is
+	// disabled, or has lost or changed its binding, trunk, VLAN id, MAC or address.
 	EventPortBroken EventKind = "port-broken"
+	// EventPortSetAside means that a port seems to be nobody's, but is left alone
+	// because a pod may be using it.
+	EventPortSetAside EventKind = "port-set-aside"
+	// EventBrakeOn means that more ports, records or owners seem to have vanished at
+	// once than the Manager believes; see [Manager.ConfirmLoss]. Err says which.
+	EventBrakeOn EventKind = "brake-on"
+	// EventBrakeOff means that they are back, or that their loss was confirmed.
+	EventBrakeOff EventKind = "brake-off"
 	// EventPortStuck means that a subport stayed DOWN and is being replaced.
 	EventPortStuck EventKind = "port-stuck"
 )

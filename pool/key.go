@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -13,7 +14,11 @@ type Key struct {
 	driver, host, project, network, vnicType string
 	subnets, groups                          string // sorted, joined by commas
 	security                                 Security
+	// fixed spells out the addresses and MAC of a request that chooses them.
+	fixed string
 }
+
+func (k Key) isFixed() bool { return k.fixed != "" }
 
 func newKey(driver string, s Spec) Key {
 	return Key{
@@ -53,8 +58,19 @@ func (k Key) String() string {
 	if k.security != SecurityGroups {
 		groups = k.security.String()
 	}
-	return fmt.Sprintf("%s host=%s project=%s network=%s subnets=%s groups=%s vnic=%s",
+	text := fmt.Sprintf("%s host=%s project=%s network=%s subnets=%s groups=%s vnic=%s",
 		k.driver, k.host, k.project, k.network, k.subnets, groups, k.vnicType)
+	if k.isFixed() {
+		return text + " fixed=" + k.fixed
+	}
+	return text
+}
+
+func (k Key) compare(other Key) int {
+	return cmp.Or(
+		cmp.Compare(k.host, other.host), cmp.Compare(k.network, other.network), cmp.Compare(k.subnets, other.subnets),
+		cmp.Compare(k.project, other.project), cmp.Compare(k.security, other.security), cmp.Compare(k.groups, other.groups),
+		cmp.Compare(k.vnicType, other.vnicType), cmp.Compare(k.driver, other.driver), cmp.Compare(k.fixed, other.fixed))
 }
 
 // family is what pools share if one can use the other's ports.

@@ -79,6 +79,10 @@ func (l Lease) clone() Lease {
 
 func (p Port) isSubport() bool { return p.TrunkID != "" }
 
+func (p Port) hasAddress(address netip.Addr) bool {
+	return slices.ContainsFunc(p.Addresses, func(a Address) bool { return a.Prefix.Addr() == address })
+}
+
 func (p Port) hasAddressesOf(other Port) bool {
 	return len(p.Addresses) == len(other.Addresses) && !slices.ContainsFunc(p.Addresses, func(a Address) bool {
 		return !slices.ContainsFunc(other.Addresses, func(b Address) bool { return a.Prefix == b.Prefix })

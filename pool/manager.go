@@ -4,28 +4,39 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"sync"
 	"time"
 )
 
 // Manager keeps the pools. Its methods are safe for concurrent use.
+//
+// Its code is a thin shell around a core that makes all decisions. The shell has
+// the lock, the clock and the goroutines.
 type Manager struct {
-	cfg     Config
-	neutron *caller
-	outbox  outbox
+	cfg    Config
+	runner *runner
+	events *eventQueue
+	// ready is closed after recovery, and done when Start's context has ended.
+	ready, done chan struct{}
+	// work counts the jobs that Start waits for.
+	work sync.WaitGroup
+	// retryTurn lets one AcquireAll at a time make its second attempt.
+	retryTurn chan struct{}
 
-	// mu guards all that follows. Take it with lock or locked, which keep the
-	// ledger's clock and settle its pools. Nothing under it may block, log, or
-	// call the Backend or a callback other than SizeFor.
-	mu sync.Mutex
-	ledger
-	life       lifetime
-	filler     filler
-	recycler   recycler
-	deleter    deleter
-	watcher    watcher
-	reconciler reconciler
+	// mu guards all that follows. Only step takes it.
+	mu   sync.Mutex
+	core *core
+	// ctx is Start's, and nil before that.
+	ctx context.Context
+	// waits has a channel for each future that callers are blocked on.
+	waits map[*future]chan struct{}
+	early earlyLine
+	// alarm calls the core's timers at alarmAt.
+	alarm   *time.Timer
+	alarmAt time.Time
 }
 
 // New returns a Manager that does nothing until [Manager.Start]. A bad Config
@@ -39,84 +50,233 @@ func New(b Backend, cfg Config) (*Manager, error) {
 	}
 	cfg = cfg.withDefaults()
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
+	if hidden := hiddenAbilities(b); len(hidden) > 0 {
+		cfg.Logger.Warn("the Backend hides abilities of the one that it wraps; give it the method Unwrap() pool.Backend", "abilities", hidden)
+	}
+	r := newRunner(b, cfg)
 	return &Manager{
-		cfg:        cfg,
-		neutron:    newCaller(b, cfg),
-		outbox:     newOutbox(cfg.OnEvent),
-		ledger:     newLedger(),
-		life:       newLifetime(),
-		filler:     newFiller(),
-		recycler:   newRecycler(cfg),
-		deleter:    newDeleter(cfg),
-		watcher:    newWatcher(),
-		reconciler: newReconciler(cfg),
+		cfg: cfg, runner: r, events: newEventQueue(cfg.OnEvent),
+		ready: make(chan struct{}), done: make(chan struct{}), retryTurn: make(chan struct{}, 1),
+		core: newCore(cfg, r.capabilities(), rand.Uint64(), time.Now()), waits: map[*future]chan struct{}{},
+		early: earlyLine{waiters: map[*Waiter]struct{}{}},
 	}, nil
 }
 
-func (m *Manager) lock() {
-	m.mu.Lock()
-	m.now = time.Now()
+// Start recovers the leases and pools from Neutron, and then keeps them until
+// ctx ends. It returns nil once all its work has stopped; the ports stay.
+//
+// Start a successor once a leader lease has expired, not the moment a process
+// dies, so that the writes of the earlier Manager have settled.
+//
+// A failed recovery is retried, and shows in [Stats.RecoveryErr]. Start gives up
+// only on a wrong setup: ports marked with the other record mode ([ErrConflict]),
+// or an Adoption that the driver refuses. A second call is [ErrInvalid].
+func (m *Manager) Start(ctx context.Context) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	var recovery *future
+	m.step(func(c *core) {
+		if m.ctx == nil {
+			m.ctx, recovery = ctx, c.start()
+		}
+	})
+	if recovery == nil {
+		return fmt.Errorf("%w call: Start can be called once", ErrInvalid)
+	}
+	awaitCallback := m.events.deliver(ctx)
+	err := m.await(ctx, recovery)
+	if err == nil || errors.Is(err, ErrClosed) {
+		<-ctx.Done()
+		err = nil
+	}
+	stop()
+	// In a step, so that no job starts after the wait has begun.
+	m.step(func(*core) { close(m.done) })
+	m.work.Wait()
+	awaitCallback()
+	return err
 }
 
-// unlock first draws the consequences of what was changed under the lock.
-func (m *Manager) unlock() {
-	m.settle()
-	lines := m.outbox.takeLines()
-	m.mu.Unlock()
-	for _, line := range lines {
+// Ready is closed once recovery has succeeded. If Start returns before that, it
+// is never closed. Blocking calls wait for it themselves.
+func (m *Manager) Ready() <-chan struct{} { return m.ready }
+
+func (m *Manager) isReady() bool {
+	select {
+	case <-m.ready:
+		return true
+	default:
+		return false
+	}
+}
+
+// step is the one way to the core. It runs f under the lock, lets the core draw
+// the consequences, and carries out what that left to do.
+func (m *Manager) step(f func(*core)) {
+	// Outside the lock, since a log handler may block.
+	for _, line := range m.stepLocked(f) {
 		m.cfg.Logger.Log(context.Background(), line.level, line.message, line.args...)
 	}
 }
 
-func (m *Manager) locked(f func()) {
-	m.lock()
-	defer m.unlock()
-	f()
-}
+func (m *Manager) stepLocked(f func(*core)) []logLine {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	c := m.core
+	// The context itself is asked, so that a deposed leader stops at once.
+	if c.now = time.Now(); m.ctx != nil && m.ctx.Err() != nil {
+		c.phase = PhaseClosed
+	}
+	f(c)
+	c.flush()
 
-// settle gives every pool that has changed what it now needs.
-func (m *Manager) settle() {
-	for len(m.changed) > 0 && !m.life.closed() {
-		pools := m.takeChanged()
-		// All waiters first: a port that one of them can take is no surplus.
-		for _, p := range pools {
-			m.serve(p)
-		}
-		for _, p := range pools {
-			m.trim(p)
-			m.answerPrewarms(p)
-			m.fill(p)
-			if p.retired && p.isEmpty() {
-				m.removePool(p)
-			}
+	out := c.out
+	c.out = effects{}
+	if c.phase == PhaseRunning && !m.isReady() {
+		close(m.ready)
+	}
+	for _, finished := range out.finished {
+		close(m.waits[finished])
+		delete(m.waits, finished)
+	}
+	m.events.push(out.events)
+	if c.phase != PhaseClosed {
+		for _, j := range out.jobs {
+			m.startJobLocked(j)
 		}
 	}
+	m.setAlarmLocked()
+	return out.logs
 }
 
-// yieldEvery is how many ports or owners long work handles at a stretch.
-const yieldEvery = 256
-
-// yielder returns a function for long work under the lock to call at each step.
-// Now and then it lets others in, so the ledger may change at any call.
-func (m *Manager) yielder() func() {
-	steps := 0
-	return func() {
-		if steps++; steps%yieldEvery == 0 {
-			m.unlock()
-			m.lock()
-		}
-	}
-}
-
-// after runs f under the lock once d has passed, unless the Manager has closed.
-func (m *Manager) after(d time.Duration, f func()) *time.Timer {
-	return time.AfterFunc(d, func() {
-		m.locked(func() {
-			if !m.life.closed() {
-				f()
+func (m *Manager) startJobLocked(j *job) {
+	lifetime := cmp.Or(m.ctx, context.Background()) // a dry run needs no Start
+	m.work.Go(func() {
+		err := m.runner.run(lifetime, j)
+		m.step(func(c *core) {
+			if c.phase != PhaseClosed {
+				c.complete(j, err)
 			}
 		})
 	})
 }
 
-func (m *Manager) namesAreRecord() bool { return m.cfg.Held == nil }
+func (m *Manager) setAlarmLocked() {
+	at := m.core.wakeAt()
+	if m.core.phase == PhaseClosed {
+		at = time.Time{}
+	}
+	if at.Equal(m.alarmAt) {
+		return
+	}
+	if m.alarmAt = at; m.alarm != nil {
+		m.alarm.Stop()
+	}
+	switch wait := at.Sub(m.core.now); {
+	case at.IsZero():
+	case wait <= 0:
+		m.work.Go(m.ring)
+	case m.alarm == nil:
+		m.alarm = time.AfterFunc(wait, m.ring)
+	default:
+		m.alarm.Reset(wait)
+	}
+}
+
+func (m *Manager) ring() {
+	m.step(func(c *core) {
+		if m.alarmAt = (time.Time{}); c.phase != PhaseClosed {
+			c.fireTimers()
+		}
+	})
+}
+
+// running waits for recovery, and then runs f in a step.
+func (m *Manager) running(ctx context.Context, f func(*core)) error {
+	err := m.awaitRecovery(ctx)
+	m.step(func(c *core) {
+		if c.phase == PhaseClosed {
+			err = withCause(ErrClosed, c.reconciler.recoveryErr)
+		} else if err == nil {
+			f(c)
+		}
+	})
+	return err
+}
+
+func (m *Manager) awaitRecovery(ctx context.Context) (err error) {
+	if m.isReady() {
+		return nil
+	}
+	select {
+	case <-m.ready:
+		return nil
+	case <-ctx.Done():
+		err = ctx.Err()
+	case <-m.done:
+		err = ErrClosed
+	}
+	m.step(func(c *core) {
+		if err = withCause(err, c.reconciler.recoveryErr); c.phase == PhaseNew {
+			err = withCause(err, errors.New("the Manager's Start has not been called"))
+		}
+	})
+	return err
+}
+
+// whenFinished returns a channel that is closed once f has finished.
+func (m *Manager) whenFinished(f *future) (finished chan struct{}) {
+	m.step(func(*core) {
+		if finished = m.waits[f]; finished != nil {
+			return
+		}
+		if finished = make(chan struct{}); f.done {
+			close(finished)
+		} else {
+			m.waits[f], f.awaited = finished, true
+		}
+	})
+	return finished
+}
+
+// await blocks until f has finished, ctx ends or the Manager closes.
+func (m *Manager) await(ctx context.Context, f *future) (err error) {
+	select {
+	case <-m.whenFinished(f):
+	case <-ctx.Done():
+	case <-m.done:
+	}
+	m.step(func(c *core) {
+		switch {
+		case c.phase == PhaseClosed && (!f.done || f.err != nil):
+			err = ErrClosed
+		case f.done:
+			err = f.err
+		default:
+			err = c.leave(f, ctx.Err())
+		}
+	})
+	return err
+}
+
+// do waits for recovery, has the core begin some work, and waits for that, if there is any.
+func (m *Manager) do(ctx context.Context, begin func(*core) *future) error {
+	var f *future
+	if err := m.running(ctx, func(c *core) { f = begin(c) }); err != nil || f == nil {
+		return err
+	}
+	return m.await(ctx, f)
+}
+
+// fetch is do for work with a value.
+func fetch[T any](ctx context.Context, m *Manager, begin func(*core) *result[T]) (value T, err error) {
+	var r *result[T]
+	err = m.do(ctx, func(c *core) *future {
+		r = begin(c)
+		return &r.future
+	})
+	if r != nil {
+		m.step(func(*core) { value = r.value })
+	}
+	return value, err
+}

@@ -200,24 +200,19 @@ func TestPruneReleasesNothingIfItsListFails(t *testing.T) {
 	})
 }
 
-func TestReleaseThatGivesUpDuringRecoveryIsCarriedOutAfterIt(t *testing.T) {
+// The caller repeats it elsewhere, and by the time this Manager leads, the name may have a newer lease.
+func TestReleaseThatGivesUpDuringRecoveryLeavesNothingQueued(t *testing.T) {
 	inEachMode(t, func(t *testing.T, r *rig) {
 		r.onDemand()
 		r.start()
-		leases := r.acquireAll("gone", "back")
+		lease := r.acquire("web-0")
 		r.stop()
 		r.build()
-		for _, lease := range leases {
-			require.ErrorIs(t, r.Release(r.within(time.Second), lease.Owner), context.DeadlineExceeded)
-		}
-		back := r.ask("back", r.spec)
+		require.ErrorIs(t, r.Release(r.within(time.Second), lease.Owner), context.DeadlineExceeded)
 
 		r.run()
 
-		again := back.lease()
 		r.coolDown()
-		assert.False(t, r.holds("gone"))
-		assert.Contains(t, r.idle(), leases[0].Port.ID)
-		r.assertHolds(again)
+		r.assertHolds(lease)
 	})
 }

@@ -1,7 +1,6 @@
 package pool
 
 import (
-	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -70,19 +69,6 @@ func parseWord[T fmt.Stringer](into *T, text []byte, values ...T) error {
 	return nil
 }
 
-// Request asks for one port for one owner.
-type Request struct {
-	// Owner names who holds the port, such as "default/web-1/<uid>/eth0". It may
-	// become the port's name, so it is at most 255 bytes of printable text, with
-	// no character outside the Basic Multilingual Plane, and is not [IdleName].
-	Owner string
-	Spec
-	// PortID lends the Manager a port that the caller made. It is bound and
-	// unbound like any other, but never pooled, readdressed or deleted, and it
-	// keeps its groups unless the Spec says otherwise. It needs [Config.Held].
-	PortID string
-}
-
 // canonical returns a copy whose sets are sorted and share no memory with s.
 func (s Spec) canonical() Spec {
 	s.SubnetIDs, s.SecurityGroupIDs = sortedSet(s.SubnetIDs), sortedSet(s.SecurityGroupIDs)
@@ -132,23 +118,6 @@ func (s Spec) contradiction(port Spec) string {
 		return fmt.Sprintf("subnets %q, not %q", port.SubnetIDs, s.SubnetIDs)
 	}
 	return ""
-}
-
-// disagreement is contradiction between two requests, of which either may
-// leave a field out.
-func (r Request) disagreement(earlier Request) string {
-	if r.PortID != earlier.PortID {
-		return fmt.Sprintf("PortID %q, not %q", earlier.PortID, r.PortID)
-	}
-	known := Spec{
-		Host: canonicalHost(cmp.Or(earlier.Host, r.Host)), ProjectID: cmp.Or(earlier.ProjectID, r.ProjectID),
-		NetworkID: cmp.Or(earlier.NetworkID, r.NetworkID), VNICType: cmp.Or(earlier.VNICType, r.VNICType),
-		SubnetIDs: lowerSet(earlier.SubnetIDs),
-	}
-	if known.SubnetIDs == nil {
-		known.SubnetIDs = lowerSet(r.SubnetIDs)
-	}
-	return r.contradiction(known)
 }
 
 // canonicalHost spells an IP address as the nested driver does.

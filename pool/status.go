@@ -17,6 +17,9 @@ type Stats struct {
 	RecoveryErr error
 	// LastReconcile is when a recovery or reconcile last succeeded.
 	LastReconcile time.Time
+	// BrakeErr says why the brake on mass loss is on, and is nil while it is off.
+	// See [Manager.ConfirmLoss].
+	BrakeErr error
 	// Ports counts the ports of all pools.
 	Ports Counts
 	// PoolCount and WaiterCount are the lengths of a Snapshot's Pools and Waiters.
@@ -28,7 +31,18 @@ type Stats struct {
 	// DroppedEvents counts the events that OnEvent was too slow for.
 	DroppedEvents uint64
 	// Calls counts the calls to the Backend. One call is one or a few requests.
-	Calls []CallCount
+	Calls       []CallCount
+	Concurrency Concurrency
+}
+
+// Concurrency describes the calls to the Backend at one moment.
+type Concurrency struct {
+	// Limit is the number of calls at once that Neutron is found to handle, up to
+	// [Config.MaxCalls]. Calls that hang do not count against it.
+	Limit            int
+	UnderWay, Queued int
+	// BreakerOpen says that calls are paced, because they keep failing or Neutron asked for a pause.
+	BreakerOpen bool
 }
 
 // Phase is a stage in a Manager's life.
@@ -50,8 +64,8 @@ type Counts struct {
 	// Cooling ports rest after a release; Cleaning ones are being checked and reset.
 	Cooling, Cleaning int
 	Deleting          int
-	// SetAside ports are claimed in contradicting ways, and are left alone until
-	// every claimant is released.
+	// SetAside ports are left alone, since a pod may be using them. The record
+	// contradicts itself about them, or lacks them although they are in use.
 	SetAside int
 }
 
@@ -99,6 +113,8 @@ type Waiter struct {
 	Err error
 	// NextRetry is when the failed call is repeated, if that is known.
 	NextRetry time.Time
+	// Behind says what keeps the next call for this owner from starting, if it is queued.
+	Behind string
 }
 
 // WaitReason says what a Waiter waits for. Later versions may add reasons.
@@ -144,7 +160,7 @@ const (
 	ActionRepair   Action = "repair"    // a port is changed back
 	ActionDelete   Action = "delete"    // an unusable port is deleted
 	ActionForget   Action = "forget"    // an unleased port has vanished
-	ActionSetAside Action = "set-aside" // a port is claimed in contradicting ways
+	ActionSetAside Action = "set-aside" // a port is left alone, since a pod may be using it
 	ActionReport   Action = "report"    // nothing can be done, as for a lease whose port is gone
 )
 

@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
@@ -14,16 +15,6 @@ const (
 	maxText = 255 // Neutron's limit on names, descriptions and tags
 	maxIDs  = 256 // subnets or groups in one Spec
 )
-
-func (r Request) validate() error {
-	if err := validateOwner(r.Owner); err != nil {
-		return err
-	}
-	if r.PortID == "" {
-		return r.Spec.validate()
-	}
-	return invalid("request", append(r.faults(), checkID("PortID", r.PortID)))
-}
 
 func (s Spec) validate() error {
 	faults := s.faults()
@@ -151,4 +142,20 @@ func joinErrors(errs []error) error {
 		return strings.Join(texts, "; ")
 	}
 	return all.ErrorOrNil()
+}
+
+// maxProfile is the size of Neutron's column for binding:profile.
+const maxProfile = 4095
+
+func (p Placement) validate() error {
+	faults := []error{checkOptionalID("Host", p.Host)}
+	var object map[string]json.RawMessage
+	switch {
+	case len(p.Profile) == 0:
+	case len(p.Profile) > maxProfile:
+		faults = append(faults, fmt.Errorf("field Profile has %d bytes; the limit is %d", len(p.Profile), maxProfile))
+	case json.Unmarshal(p.Profile, &object) != nil:
+		faults = append(faults, errors.New("field Profile is not a JSON object"))
+	}
+	return invalid("placement", faults)
 }

@@ -5,6 +5,8 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"net"
+	"net/netip"
 	"slices"
 
 	"github.com/portpool/portpool/pool"
@@ -16,6 +18,7 @@ import (
 type Backend struct {
 	routes Routes
 	names  []string // the default first, then sorted
+	can    map[string]pool.Abilities
 }
 
 var _ interface {
@@ -25,6 +28,8 @@ var _ interface {
 	pool.Binder
 	pool.AddressCounter
 	pool.Surveyor
+	pool.Pager
+	pool.Customizer
 } = (*Backend)(nil)
 
 // NewBackend returns the Backend that [New] uses. Bad routes are [pool.ErrInvalid].
@@ -53,8 +58,12 @@ func NewBackend(routes Routes) (*Backend, error) {
 			return nil, fmt.Errorf("%w routes: NoPool has %q, not one of %q", pool.ErrInvalid, name, names)
 		}
 	}
+	can := map[string]pool.Abilities{}
+	for name, backend := range routes.Backends {
+		can[name] = pool.AbilitiesOf(backend)
+	}
 	others := slices.DeleteFunc(names, func(name string) bool { return name == routes.Default })
-	return &Backend{routes: routes, names: append([]string{routes.Default}, others...)}, nil
+	return &Backend{routes: routes, names: append([]string{routes.Default}, others...), can: can}, nil
 }
 
 // DriverFor implements [pool.Dispatcher]. It returns the callback's error, and
@@ -62,7 +71,7 @@ func NewBackend(routes Routes) (*Backend, error) {
 func (b *Backend) DriverFor(ctx context.Context, host string) (string, error) {
 	if host == "" {
 		for _, name := range b.names {
-			if _, places := b.routes.Backends[name].(pool.Binder); places {
+			if b.can[name].Binder != nil {
 				return name, nil
 			}
 		}
@@ -98,18 +107,40 @@ func (b *Backend) Resolve(ctx context.Context, spec pool.Spec) (pool.Target, err
 
 // Create implements [pool.Backend], with the backend that resolved the target.
 func (b *Backend) Create(ctx context.Context, order pool.Order) ([]pool.Observation, error) {
-	backend, err := able[pool.Backend](b, order.Target.Driver, "create ports")
-	if err != nil {
-		return nil, err
+	backend := b.routes.Backends[order.Target.Driver]
+	if backend == nil {
+		return nil, cannot(order.Target.Driver, "create ports")
 	}
 	return backend.Create(ctx, order)
 }
 
+// CreateFixed implements [pool.Customizer], with the backend that resolved the target.
+func (b *Backend) CreateFixed(ctx context.Context, order pool.Order, addresses []netip.Addr, mac net.HardwareAddr) ([]pool.Observation, error) {
+	customizer := b.can[order.Target.Driver].Customizer
+	if customizer == nil {
+		return nil, cannot(order.Target.Driver, "choose addresses")
+	}
+	return customizer.CreateFixed(ctx, order, addresses, mac)
+}
+
+// UpdateAttributes implements [pool.Customizer], with the backend that made the port.
+func (b *Backend) UpdateAttributes(ctx context.Context, port pool.Handle, change pool.Change, attributes pool.Attributes) error {
+	port, err := b.identify(ctx, port)
+	if err != nil {
+		return err
+	}
+	customizer := b.can[port.Driver].Customizer
+	if customizer == nil {
+		return cannot(port.Driver, "write attributes")
+	}
+	return customizer.UpdateAttributes(ctx, port, change, attributes)
+}
+
 // Attach implements [pool.Attacher], with the backend that resolved the target.
 func (b *Backend) Attach(ctx context.Context, target pool.Target, ports []pool.Observation) ([]pool.Observation, error) {
-	attacher, err := able[pool.Attacher](b, target.Driver, "attach ports")
-	if err != nil {
-		return nil, err
+	attacher := b.can[target.Driver].Attacher
+	if attacher == nil {
+		return nil, cannot(target.Driver, "attach ports")
 	}
 	return attacher.Attach(ctx, target, ports)
 }
@@ -129,9 +160,9 @@ func (b *Backend) Bind(ctx context.Context, port pool.Handle, move pool.Move) (p
 	if err != nil {
 		return pool.Observation{}, err
 	}
-	binder, err := able[pool.Binder](b, port.Driver, "place ports")
-	if err != nil {
-		return pool.Observation{}, err
+	binder := b.can[port.Driver].Binder
+	if binder == nil {
+		return pool.Observation{}, cannot(port.Driver, "place ports")
 	}
 	return binder.Bind(ctx, port, move)
 }
@@ -167,7 +198,7 @@ func (b *Backend) Delete(ctx context.Context, ports []pool.Handle) ([]string, er
 func (b *Backend) FreeAddresses(ctx context.Context, networkID string) (map[string]int, error) {
 	var firstErr error
 	for _, name := range b.names {
-		if counter, ok := b.routes.Backends[name].(pool.AddressCounter); ok {
+		if counter := b.can[name].AddressCounter; counter != nil {
 			free, err := counter.FreeAddresses(ctx, networkID)
 			if err == nil && len(free) > 0 {
 				return free, nil
@@ -189,8 +220,8 @@ func (b *Backend) Survey(ctx context.Context, spec pool.Spec, hosts []string) ([
 	}
 	sites := make([]pool.Site, len(hosts))
 	for _, name := range b.names {
-		surveyor, ok := b.routes.Backends[name].(pool.Surveyor)
-		if !ok || len(positions[name]) == 0 {
+		surveyor := b.can[name].Surveyor
+		if surveyor == nil || len(positions[name]) == 0 {
 			continue
 		}
 		var own []string
@@ -211,11 +242,6 @@ func (b *Backend) Survey(ctx context.Context, spec pool.Spec, hosts []string) ([
 	return sites, nil
 }
 
-// able returns a backend as one that has an ability.
-func able[T any](b *Backend, driver, action string) (T, error) {
-	backend, ok := b.routes.Backends[driver].(T)
-	if !ok {
-		return backend, fmt.Errorf("%w: the %q driver cannot %s", pool.ErrUnsupported, driver, action)
-	}
-	return backend, nil
+func cannot(driver, action string) error {
+	return fmt.Errorf("%w: the %q driver cannot %s", pool.ErrUnsupported, driver, action)
 }

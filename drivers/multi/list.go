@@ -1,6 +1,7 @@
 package multi
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,6 +35,35 @@ func (b *Backend) List(ctx context.Context, query pool.Query) ([]pool.Observatio
 		all = append(all, part...)
 	}
 	return all, nil
+}
+
+// ListPage implements [pool.Pager]. It lists one backend after the other, and one
+// that is no Pager in one piece.
+func (b *Backend) ListPage(ctx context.Context, query pool.PageQuery) (page pool.Page, err error) {
+	name, cursor, _ := strings.Cut(query.Cursor, " ")
+	if query.MadeFor != nil {
+		name = query.MadeFor.Driver
+	}
+	i := slices.Index(b.names, cmp.Or(name, b.names[0]))
+	switch {
+	case i < 0:
+		return page, cannot(name, "list ports")
+	case query.Adopt != nil && slices.ContainsFunc(b.names, func(name string) bool { return b.can[name].Pager == nil }):
+		// Only the backends of this module are known never to claim the same port.
+		page.Ports, err = b.askAll(ctx, query.Query)
+		return page, err
+	}
+	if name, query.Cursor = b.names[i], cursor; b.can[name].Pager != nil {
+		page, err = b.can[name].Pager.ListPage(ctx, query)
+	} else {
+		page.Ports, err = b.routes.Backends[name].List(ctx, query.Query)
+	}
+	if page.Next != "" {
+		page.Next = name + " " + page.Next
+	} else if i+1 < len(b.names) && query.MadeFor == nil {
+		page.Next = b.names[i+1]
+	}
+	return page, err
 }
 
 func (b *Backend) askAll(ctx context.Context, query pool.Query) ([]pool.Observation, error) {

@@ -3,9 +3,12 @@ package nested
 import (
 	"context"
 	"fmt"
+	"net"
+	"net/netip"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/gophercloud/gophercloud/v2"
 
@@ -21,6 +24,8 @@ type Backend struct {
 	vlans       *vlanBook
 	nodes       neutronapi.Cache[node]                 // by address
 	parents     neutronapi.Cache[[]neutronapi.FixedIP] // by port
+	// listed has all trunks, as a listing in pages last read them, until its last page.
+	listed atomic.Pointer[[]neutronapi.Trunk]
 }
 
 var _ interface {
@@ -28,6 +33,8 @@ var _ interface {
 	pool.Attacher
 	pool.AddressCounter
 	pool.Surveyor
+	pool.Pager
+	pool.Customizer
 } = (*Backend)(nil)
 
 // NewBackend returns the Backend that [New] uses, for package multi or a
@@ -83,6 +90,11 @@ func (b *Backend) Resolve(ctx context.Context, spec pool.Spec) (pool.Target, err
 // Create implements [pool.Backend]. It makes no more ports than the host's
 // trunk has VLAN ids for, and returns [pool.ErrNoVLANs] if that is none.
 func (b *Backend) Create(ctx context.Context, order pool.Order) ([]pool.Observation, error) {
+	return b.CreateFixed(ctx, order, nil, nil)
+}
+
+// CreateFixed implements [pool.Customizer].
+func (b *Backend) CreateFixed(ctx context.Context, order pool.Order, addresses []netip.Addr, mac net.HardwareAddr) ([]pool.Observation, error) {
 	err := b.onTrunk(ctx, order.Target.Spec.Host, func(vm node) error {
 		if b.vlans.free(vm.trunkID) >= order.Count {
 			return nil
@@ -98,7 +110,7 @@ func (b *Backend) Create(ctx context.Context, order pool.Order) ([]pool.Observat
 	if err != nil {
 		return nil, err
 	}
-	return b.api.Create(ctx, order)
+	return b.api.CreateFixed(ctx, order, neutronapi.Fixed{Addresses: addresses, MAC: mac})
 }
 
 // Active implements [pool.Backend].
@@ -109,6 +121,11 @@ func (b *Backend) Active(ctx context.Context, ports []pool.Handle) (map[string]b
 // Update implements [pool.Backend].
 func (b *Backend) Update(ctx context.Context, port pool.Handle, change pool.Change) error {
 	return b.api.Update(ctx, port, change)
+}
+
+// UpdateAttributes implements [pool.Customizer].
+func (b *Backend) UpdateAttributes(ctx context.Context, port pool.Handle, change pool.Change, attributes pool.Attributes) error {
+	return b.api.UpdateAttributes(ctx, port, change, attributes)
 }
 
 // Delete implements [pool.Backend]. It detaches a trunk's ports in batches,

@@ -22,7 +22,53 @@ func (b *Backend) List(ctx context.Context, query pool.Query) ([]pool.Observatio
 	if err != nil || len(ports) == 0 {
 		return nil, err
 	}
-	seats, err := b.seats(ctx, query, ports)
+	expected, err := b.api.TrunksByID(ctx, expectedTrunks(query.Ports))
+	if err != nil {
+		return nil, err
+	}
+	return b.describe(ctx, query, ports, ours, expected, b.allTrunks)
+}
+
+// ListPage implements [pool.Pager]. It selects and fails as List does.
+func (b *Backend) ListPage(ctx context.Context, query pool.PageQuery) (pool.Page, error) {
+	ours, err := b.adoptsFrom(ctx, query.Adopt)
+	if err != nil {
+		return pool.Page{}, err
+	}
+	ports, next, err := b.api.SelectPage(ctx, query)
+	if err != nil {
+		return pool.Page{}, err
+	}
+	if query.MadeFor != nil {
+		ports = slices.DeleteFunc(ports, func(p neutronapi.Port) bool { return p.LooksLikeSubport() })
+	}
+	// The pages of one listing share the trunks, for as long as those hold all their ports.
+	var trunks []neutronapi.Trunk
+	if earlier := b.listed.Load(); earlier != nil && query.Cursor != "" {
+		trunks = *earlier
+	}
+	seen, err := b.describe(ctx, neutronapi.QueryOf(query), ports, ours, trunks, func(ctx context.Context) (_ []neutronapi.Trunk, err error) {
+		trunks, err = b.allTrunks(ctx)
+		return trunks, err
+	})
+	if next != "" {
+		b.listed.Store(&trunks)
+	} else if query.Cursor != "" {
+		b.listed.Store(nil)
+	}
+	return pool.Page{Ports: seen, Next: next}, err
+}
+
+type trunkReader func(context.Context) ([]neutronapi.Trunk, error)
+
+// describe looks for the ports on the expected trunks first, and then on all.
+func (b *Backend) describe(
+	ctx context.Context, query pool.Query, ports []neutronapi.Port, ours func(netip.Addr) bool, expected []neutronapi.Trunk, all trunkReader,
+) ([]pool.Observation, error) {
+	if len(ports) == 0 {
+		return nil, nil
+	}
+	seats, err := b.seats(ctx, query, ports, expected, all)
 	if err != nil {
 		return nil, err
 	}
@@ -83,17 +129,13 @@ type holder struct {
 }
 
 // seats finds the ports on the trunks. A port's own status and device owner prove nothing.
-func (b *Backend) seats(ctx context.Context, query pool.Query, ports []neutronapi.Port) (map[string]seat, error) {
+func (b *Backend) seats(ctx context.Context, query pool.Query, ports []neutronapi.Port, trunks []neutronapi.Trunk, all trunkReader) (_ map[string]seat, err error) {
 	wanted := make(map[string]bool, len(ports))
 	for i := range ports {
 		wanted[ports[i].ID] = true
 	}
-	trunks, err := b.api.TrunksByID(ctx, expectedTrunks(query.Ports))
-	if err != nil {
-		return nil, err
-	}
 	if trunks = holding(trunks, wanted); countSubports(trunks) < len(wanted) {
-		if trunks, err = b.allTrunks(ctx); err != nil {
+		if trunks, err = all(ctx); err != nil {
 			return nil, err
 		}
 		trunks = holding(trunks, wanted)
@@ -128,8 +170,9 @@ func expectedTrunks(handles []pool.Handle) []string {
 
 // holding cuts trunks down to the wanted subports, and drops those that have none.
 func holding(trunks []neutronapi.Trunk, wanted map[string]bool) []neutronapi.Trunk {
+	trunks = slices.Clone(trunks)
 	for i := range trunks {
-		trunks[i].Subports = slices.DeleteFunc(trunks[i].Subports, func(s neutronapi.Subport) bool { return !wanted[s.PortID] })
+		trunks[i].Subports = slices.DeleteFunc(slices.Clone(trunks[i].Subports), func(s neutronapi.Subport) bool { return !wanted[s.PortID] })
 	}
 	return slices.DeleteFunc(trunks, func(t neutronapi.Trunk) bool { return len(t.Subports) == 0 })
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
+	"net/netip"
 	"slices"
 
 	"github.com/gophercloud/gophercloud/v2"
@@ -26,6 +28,8 @@ var _ interface {
 	pool.Binder
 	pool.AddressCounter
 	pool.Surveyor
+	pool.Pager
+	pool.Customizer
 } = (*Backend)(nil)
 
 // NewBackend returns the Backend that [New] uses, for package multi or a
@@ -75,16 +79,39 @@ func (b *Backend) Create(ctx context.Context, order pool.Order) ([]pool.Observat
 	return made, b.explain(err)
 }
 
+// CreateFixed implements [pool.Customizer]. On a network that is not the
+// project's own, Neutron's default policy reserves this to the admin and service roles.
+func (b *Backend) CreateFixed(ctx context.Context, order pool.Order, addresses []netip.Addr, mac net.HardwareAddr) ([]pool.Observation, error) {
+	made, err := b.api.CreateFixed(ctx, order, neutronapi.Fixed{Addresses: addresses, MAC: mac})
+	return made, b.explain(err)
+}
+
 // List implements [pool.Backend]. Adoption takes ports that have a host and are
 // on no trunk. Credentials that cannot see bindings get [pool.ErrForbidden].
 // With [WithoutBinding] they need not, and adoption takes ports that show no host.
 func (b *Backend) List(ctx context.Context, query pool.Query) ([]pool.Observation, error) {
 	ports, err := b.api.Select(ctx, query)
-	if err == nil && query.Adopt != nil {
-		ports, err = b.adoptable(ctx, ports, query.Adopt)
-	}
 	if err != nil {
 		return nil, err
+	}
+	return b.describe(ctx, query, ports)
+}
+
+// ListPage implements [pool.Pager]. It selects and fails as List does.
+func (b *Backend) ListPage(ctx context.Context, query pool.PageQuery) (pool.Page, error) {
+	ports, next, err := b.api.SelectPage(ctx, query)
+	if err != nil {
+		return pool.Page{}, err
+	}
+	seen, err := b.describe(ctx, neutronapi.QueryOf(query), ports)
+	return pool.Page{Ports: seen, Next: next}, err
+}
+
+func (b *Backend) describe(ctx context.Context, query pool.Query, ports []neutronapi.Port) (_ []pool.Observation, err error) {
+	if query.Adopt != nil {
+		if ports, err = b.adoptable(ctx, ports, query.Adopt); err != nil {
+			return nil, err
+		}
 	}
 	if i := slices.IndexFunc(ports, bindingHidden); i >= 0 && !b.unbound {
 		return nil, fmt.Errorf("%w: the neutron driver needs the admin or service role to read binding:host_id of port %s "+
@@ -135,6 +162,11 @@ func (b *Backend) Active(ctx context.Context, ports []pool.Handle) (map[string]b
 // Update implements [pool.Backend].
 func (b *Backend) Update(ctx context.Context, port pool.Handle, change pool.Change) error {
 	return b.api.Update(ctx, port, change)
+}
+
+// UpdateAttributes implements [pool.Customizer].
+func (b *Backend) UpdateAttributes(ctx context.Context, port pool.Handle, change pool.Change, attributes pool.Attributes) error {
+	return b.api.UpdateAttributes(ctx, port, change, attributes)
 }
 
 // Delete implements [pool.Backend]. A port that someone made the parent of a

@@ -12,7 +12,7 @@ import (
 const chosenMAC = "has a MAC address that someone chose"
 
 // accountedFor are the attributes that Port has, and those that Neutron derives from them.
-var accountedFor = SetOf(slices.Concat(portFields, strings.Fields(`tenant_id created_at updated_at revision_number
+var accountedFor = SetOf(slices.Concat(portFields, strings.Fields(`tenant_id created_at revision_number
 	standard_attr_id dns_assignment resource_request qos_network_policy_id`)))
 
 // usualValues are the defaults in Neutron's API that are not empty.

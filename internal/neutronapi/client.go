@@ -88,6 +88,8 @@ type call struct {
 	body   any
 	// port is the port whose absence is ErrPortGone.
 	port string
+	// header, if set, gets that of a successful reply.
+	header *http.Header
 	// read decodes a successful reply, and refuses one that lacks what was asked for.
 	read func(*json.Decoder) error
 }
@@ -133,6 +135,9 @@ func (c *Client) do(ctx context.Context, r call) error {
 	if r.method == http.MethodDelete && reply.StatusCode != http.StatusNoContent {
 		// A gateway's page must not make us forget a port that still exists.
 		return r.badReply(reply, errors.New("a delete is answered with 204"))
+	}
+	if r.header != nil {
+		*r.header = reply.Header
 	}
 	if r.read != nil {
 		if err := r.read(json.NewDecoder(reply.Body)); err != nil {

@@ -16,6 +16,7 @@ type newPort struct {
 	ProjectID    string    `json:"project_id,omitempty"`
 	NetworkID    string    `json:"network_id"`
 	DeviceOwner  string    `json:"device_owner"`
+	MAC          string    `json:"mac_address,omitempty"`
 	FixedIPs     []FixedIP `json:"fixed_ips,omitempty"`
 	Groups       []string  `json:"security_groups"`
 	PortSecurity *bool     `json:"port_security_enabled,omitempty"`
@@ -26,6 +27,11 @@ type newPort struct {
 
 // Create implements [pool.Backend.Create] in one request. Subports are left unattached.
 func (c *Client) Create(ctx context.Context, order pool.Order) ([]pool.Observation, error) {
+	return c.CreateFixed(ctx, order, Fixed{})
+}
+
+// CreateFixed implements [pool.Customizer.CreateFixed].
+func (c *Client) CreateFixed(ctx context.Context, order pool.Order, fixed Fixed) ([]pool.Observation, error) {
 	spec := order.Target.Spec
 	if order.Count < 1 {
 		return nil, nil
@@ -34,22 +40,31 @@ func (c *Client) Create(ctx context.Context, order pool.Order) ([]pool.Observati
 	if err != nil {
 		return nil, err
 	}
-	if c.breaksBulk(spec, network) {
+	if c.breaksBulk(spec, network) || !fixed.isZero() {
 		order.Count = 1
 	}
-	ports, err := c.postWithTags(ctx, c.template(order, network), order.Tags, order.Count)
+	port := c.template(order, network)
+	if err := fixed.applyTo(&port, spec, network); err != nil {
+		return nil, err
+	}
+	if len(fixed.Addresses) > 0 {
+		spec.SubnetIDs = nil
+	}
+	ports, err := c.postWithTags(ctx, port, order.Tags, order.Count)
 	if err != nil {
 		if order.Count > 1 && network.HasAutomaticSubnet() && Refused(err, "HTTPInternalServerError") {
 			c.refusesSLAACBulk.Store(true)
 		}
-		return nil, c.createFailure(err, spec, network)
+		return nil, c.createFailure(fixed.explain(err), spec, network)
 	}
 
 	networks, err := c.networksOf(ctx, ports, AnyAge)
 	made := c.observe(ports, networks)
 	c.spoilNewVIPs(ctx, ports, made)
 	for i := range made {
-		c.newPorts.learn(&ports[i])
+		if len(fixed.MAC) == 0 {
+			c.newPorts.learn(&ports[i])
+		}
 		if err != nil {
 			// The ports exist, so they are reported. With %v, the read's failure is not taken for theirs.
 			made[i].Defect = fmt.Errorf("%w: cannot read the subnets of port %s: %v", pool.ErrNotReady, ports[i].ID, err) //nolint:errorlint // See above.

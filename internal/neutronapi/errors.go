@@ -31,7 +31,7 @@ var kinds = map[string]error{
 	"HostNotCompatibleWithFixedIps":        pool.ErrBinding,
 	"HostConnectedToMultipleSegments":      pool.ErrBinding,
 	"SubPortMtuGreaterThanTrunkPortMtu":    pool.ErrInvalid,
-	// We never choose an address, so these are races between Neutron's own workers.
+	// Unless we chose the address, these are races between Neutron's own workers.
 	"IpAddressAlreadyAllocated": nil,
 	"MacAddressInUse":           nil,
 }

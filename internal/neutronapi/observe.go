@@ -58,7 +58,7 @@ func (c *Client) describe(p *Port, network *Network, shared interner) pool.Obser
 		},
 		Name: shared.text(p.Name), Description: shared.text(p.Description), Tags: shared.set(p.Tags),
 		InUse:   p.DeviceID != "" || p.Trunk != nil || isNetworkOwner(p.DeviceOwner),
-		TakenBy: c.takenBy(p), Disabled: p.disabled(),
+		TakenBy: c.takenBy(p), Disabled: p.disabled(), Age: p.age,
 	}
 	for _, r := range c.residue(p, p.Description) {
 		o.Residue = append(o.Residue, r.attribute)

@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/google/uuid"
 
@@ -46,14 +47,16 @@ type Port struct {
 	VIFDetails   json.RawMessage `json:"binding:vif_details"`
 	Profile      profile         `json:"binding:profile"`
 	Trunk        *trunkDetails   `json:"trunk_details"`
+	UpdatedAt    string          `json:"updated_at"`
 
+	age    time.Duration     // set only by a listing in pages
 	others map[string]string // set only by wholePort
 }
 
 var portFields = strings.Fields(`id name description project_id network_id status mac_address fixed_ips ip_allocation
 	security_groups port_security_enabled tags device_id device_owner admin_state_up allowed_address_pairs
 	extra_dhcp_opts dns_name dns_domain qos_policy_id binding:host_id binding:vnic_type binding:vif_type
-	binding:vif_details binding:profile trunk_details`)
+	binding:vif_details binding:profile trunk_details updated_at`)
 
 // FixedIP is an address of a port. In a request, a zero Address lets Neutron choose.
 type FixedIP struct {
@@ -135,42 +138,18 @@ func (c *Client) onePort(ctx context.Context, r call) (Port, error) {
 
 // Select returns the ports that a query matches, whatever their kind.
 func (c *Client) Select(ctx context.Context, query pool.Query) ([]Port, error) {
-	switch byMark, byID, byAdoption := query.MarkID != "", len(query.Ports) > 0, query.Adopt != nil; {
-	case byMark && !byID && !byAdoption:
-		defer c.Prefetch(ctx)()
-		marks := query.Marks(c.driver.Name)
-		ports, err := c.listPorts(ctx, url.Values{"fields": portFields}, "description", marks)
-		return keep(ports, func(p *Port) bool { return slices.Contains(marks, p.Description) }), err
-	case byAdoption && !byMark && !byID:
-		return c.adoptable(ctx, *query.Adopt)
-	case !byMark && !byAdoption && query.Ports != nil:
+	if query.MarkID == "" && query.Adopt == nil && query.Ports != nil {
 		return c.PortsByID(ctx, idsOf(query.Ports))
-	default:
-		return nil, fmt.Errorf("%w query: exactly one of its fields must be set", pool.ErrInvalid)
 	}
-}
-
-func (c *Client) adoptable(ctx context.Context, adopt pool.Adoption) ([]Port, error) {
-	networks, owners := CanonicalIDs(adopt.NetworkIDs), adopt.DeviceOwners
-	if len(networks) == 0 {
-		return nil, fmt.Errorf("%w adoption: it names no network", pool.ErrInvalid)
+	filters, matches, err := c.filtersFor(query)
+	if err != nil {
+		return nil, err
 	}
-	if len(owners) == 0 {
-		owners = []string{DefaultDeviceOwner, subportOwner}
+	if query.MarkID != "" {
+		defer c.Prefetch(ctx)()
 	}
-	for _, owner := range owners {
-		c.adoptedOwners.Store(owner, true)
-	}
-	query := url.Values{"fields": portFields, "device_owner": owners}
-	if len(adopt.Tags) > 0 {
-		query.Set("tags", strings.Join(adopt.Tags, ","))
-	}
-	ports, err := c.listPorts(ctx, query, "network_id", networks)
-	onNetwork := SetOf(networks)
-	return keep(ports, func(p *Port) bool {
-		return onNetwork[p.NetworkID] && slices.Contains(owners, p.DeviceOwner) &&
-			!slices.ContainsFunc(adopt.Tags, func(tag string) bool { return !slices.Contains(p.Tags, tag) })
-	}), err
+	ports, err := c.listChecked(ctx, filters)
+	return keep(ports, matches), err
 }
 
 // PortsByID returns those of the ports that exist, with all their attributes.
@@ -207,29 +186,28 @@ func (c *Client) listPorts(ctx context.Context, query url.Values, filter string,
 	var all []Port
 	for chunk := range slices.Chunk(values, maxIDs) {
 		query[filter] = chunk
-		ports, err := c.listChunk(ctx, query)
+		ports, err := c.listChecked(ctx, query)
 		if err != nil {
 			return nil, err
 		}
-		if slices.ContainsFunc(ports, func(p Port) bool { return p.ID == "" }) {
-			return nil, &pool.CallError{Op: "list ports", Message: "unusable reply: a port has no id"}
-		}
-		if all == nil {
-			all = ports // spares a large listing its copy
-		} else {
-			all = append(all, ports...)
-		}
+		all = append(all, ports...)
 	}
 	return all, nil
 }
 
-// listChunk keeps unknown attributes if the query names no fields. They are too costly to decode in every listing.
-func (c *Client) listChunk(ctx context.Context, query url.Values) ([]Port, error) {
+// listChecked keeps unknown attributes if the query names no fields. They are too costly to decode in every listing.
+func (c *Client) listChecked(ctx context.Context, query url.Values) (ports []Port, err error) {
 	if query.Has("fields") {
-		return list[Port](ctx, c, "ports", query)
+		ports, err = list[Port](ctx, c, "ports", query)
+	} else {
+		var whole []wholePort
+		whole, err = list[wholePort](ctx, c, "ports", query)
+		ports = plainPorts(whole)
 	}
-	whole, err := list[wholePort](ctx, c, "ports", query)
-	return plainPorts(whole), err
+	if slices.ContainsFunc(ports, func(p Port) bool { return p.ID == "" }) {
+		return nil, &pool.CallError{Op: "list ports", Message: "unusable reply: a port has no id"}
+	}
+	return ports, err
 }
 
 // byAddress returns values for the fixed_ips filter.

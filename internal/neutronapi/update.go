@@ -12,8 +12,12 @@ import (
 
 // Update implements [pool.Backend.Update].
 func (c *Client) Update(ctx context.Context, handle pool.Handle, change pool.Change) error {
+	return c.update(ctx, handle, change, map[string]any{})
+}
+
+// update adds a change to the attributes to write.
+func (c *Client) update(ctx context.Context, handle pool.Handle, change pool.Change, attributes map[string]any) error {
 	id := handle.Port.ID
-	attributes := map[string]any{}
 	if change.Scrub {
 		// DHCP options go only by name, and an attribute whose extension is off is refused.
 		port, err := c.Port(ctx, id)

@@ -58,5 +58,18 @@ func TestReserveFollowsArrivalsUpAndDown(t *testing.T) {
 		d.Arrived(now)
 	}
 	assert.Equal(t, 28, d.Reserve(now), "16 expected arrivals, and three times their root")
-	assert.Zero(t, d.Reserve(now.Add(5*time.Minute)))
+	assert.Equal(t, 1, d.Reserve(now.Add(5*time.Minute)), "owners have kept coming, if not lately")
+	assert.Zero(t, d.Reserve(now.Add(4*time.Hour)))
+}
+
+func TestALonePodEarnsNoReserve(t *testing.T) {
+	var d plan.Demand
+	now := time.Now()
+	d.Refilled(4 * time.Second)
+
+	d.Arrived(now)
+	assert.Zero(t, d.Reserve(now))
+
+	d.Arrived(now.Add(10 * time.Minute))
+	assert.Positive(t, d.Reserve(now.Add(10*time.Minute)))
 }

@@ -124,7 +124,7 @@ func TestDeletedPortIsReplacedOnlyBeforeThePodHasStarted(t *testing.T) {
 		lost, kept := h.port(pending).ID, h.port(running).ID
 		require.NoError(t, h.Neutron.DeletePort(lost))
 		require.NoError(t, h.Neutron.DeletePort(kept))
-		rig.Pass(10 * time.Second)
+		rig.Pass(30 * time.Second)
 
 		assert.NotEqual(t, lost, h.port(pending).ID)
 		assert.Equal(t, kept, h.interfaces(running)[0].PortID)

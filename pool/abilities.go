@@ -1,0 +1,194 @@
+package pool
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"reflect"
+	"slices"
+)
+
+// Abilities are the optional interfaces of a [Backend]. Those that it lacks are nil.
+type Abilities struct {
+	Attacher       Attacher
+	Binder         Binder
+	AddressCounter AddressCounter
+	Surveyor       Surveyor
+	Dispatcher     Dispatcher
+	Pager          Pager
+	Customizer     Customizer
+}
+
+// AbilitiesOf finds what a Backend can do. A Backend that wraps another, say to
+// add tracing, keeps all of the other's abilities by having the method
+//
+//	Unwrap() Backend
+//
+// An ability that the wrapper implements itself takes precedence. [New] logs a
+// warning about a wrapper that hides abilities for lack of that method.
+func AbilitiesOf(b Backend) Abilities {
+	return Abilities{
+		Attacher: ability[Attacher](b), Binder: ability[Binder](b), AddressCounter: ability[AddressCounter](b),
+		Surveyor: ability[Surveyor](b), Dispatcher: ability[Dispatcher](b), Pager: ability[Pager](b), Customizer: ability[Customizer](b),
+	}
+}
+
+func ability[T any](b Backend) (found T) {
+	if found, ok := b.(T); ok {
+		return found
+	}
+	if wrapper, ok := b.(interface{ Unwrap() Backend }); ok {
+		return ability[T](wrapper.Unwrap())
+	}
+	return found
+}
+
+// hiddenAbilities names the abilities that a Backend in one of b's fields has, and b lacks.
+func hiddenAbilities(b Backend) (names []string) {
+	wrapper, has := reflect.Indirect(reflect.ValueOf(b)), reflect.ValueOf(AbilitiesOf(b))
+	if wrapper.Kind() != reflect.Struct {
+		return nil
+	}
+	for _, inner := range wrapper.Fields() {
+		if inner.Type() != reflect.TypeFor[Backend]() || inner.IsNil() {
+			continue
+		}
+		for field, value := range has.Fields() {
+			if value.IsNil() && inner.Elem().Type().Implements(field.Type) && !slices.Contains(names, field.Name) {
+				names = append(names, field.Name)
+			}
+		}
+	}
+	return names
+}
+
+// Pager is a Backend that can list in pages. Without it, all of a deployment's
+// ports must fit one call, which a gateway may cut short.
+type Pager interface {
+	// ListPage returns the next ports that a query selects. A port that exists from
+	// the first page to the last is on at least one of them. If the cursor is no
+	// longer valid, the error is [ErrNotFound], and the listing starts over.
+	ListPage(ctx context.Context, query PageQuery) (Page, error)
+}
+
+// PageQuery selects one page of ports, by MarkID or Adopt.
+type PageQuery struct {
+	Query
+	// MadeFor, if set, needs only the ports that a Create for this target has made
+	// and nobody has attached or plugged since. Others may be returned too.
+	MadeFor *Target
+	// Cursor is empty for the first page, and then the last page's Next.
+	Cursor string
+	// Limit is the most ports to ask Neutron for.
+	Limit int
+}
+
+// Page is a part of a listing.
+type Page struct {
+	Ports []Observation
+	// Next is empty on the last page.
+	Next string
+}
+
+// Customizer is a Backend that can serve [Request.Addresses], [Request.MAC] and [Request.Attributes].
+type Customizer interface {
+	// CreateFixed is Create for one port with exactly these addresses, or this MAC.
+	// Either may be empty. If another port has one of them, the error is [ErrAddressInUse].
+	CreateFixed(ctx context.Context, order Order, addresses []netip.Addr, mac net.HardwareAddr) ([]Observation, error)
+	// UpdateAttributes is Update that also replaces all of a lease's attributes, in
+	// the same request. Their tags are part of change. [Change.Scrub] resets the rest.
+	UpdateAttributes(ctx context.Context, port Handle, change Change, attributes Attributes) error
+}
+
+// Attacher is a Backend whose ports need a second step before they work.
+type Attacher interface {
+	// Attach makes ports that Create has just returned subports of the target's
+	// host. It returns those that are attached, with their present status, also
+	// with an error. After an error that is not permanent it is called again
+	// with the others, and must first find out what the earlier call did.
+	Attach(ctx context.Context, target Target, ports []Observation) ([]Observation, error)
+}
+
+// Binder is a Backend that can place and move ports.
+type Binder interface {
+	// Bind writes a port's placement, and may be repeated. A refusal leaves the
+	// port as it was. If Neutron accepts the write but fails to bind, the result
+	// has a Defect and the error is nil.
+	Bind(ctx context.Context, port Handle, move Move) (Observation, error)
+}
+
+// Move asks for a new placement. On a routed network the port's addresses
+// follow it to the host's segment, and are given back when it is unplaced.
+type Move struct {
+	Placement
+	// KeepAddresses forbids changing or giving back addresses that the port has.
+	KeepAddresses bool
+}
+
+// AddressCounter is a Backend that can tell how full subnets are. Without it,
+// ports are created one at a time: a bulk call that overruns a subnet destroys
+// its free addresses on Neutron before 24.
+type AddressCounter interface {
+	// FreeAddresses counts afresh the free addresses of a network's subnets, by
+	// subnet id. It leaves out those that it cannot count.
+	FreeAddresses(ctx context.Context, networkID string) (map[string]int, error)
+}
+
+// Surveyor is a Backend that can tell which hosts reach a network.
+type Surveyor interface {
+	// Survey returns a Site for each host, in order, for a number of requests
+	// that does not grow with the hosts. It ignores spec.Host.
+	Survey(ctx context.Context, spec Spec, hosts []string) ([]Site, error)
+}
+
+// Site is what one host can offer a Spec.
+type Site struct {
+	// Reaches says whether the host reaches the network.
+	Reaches Verdict
+	// SubnetIDs are the Spec's subnets, or the network's if it names none, that
+	// a port on this host can use.
+	SubnetIDs []string
+	// HasAddress says whether those subnets can address one more port.
+	HasAddress Verdict
+	// TrunkFull says that the host's trunk has no VLAN id left.
+	TrunkFull bool
+}
+
+// Verdict is an answer that admits to not knowing.
+type Verdict uint8
+
+// The verdicts.
+const (
+	VerdictUnknown Verdict = iota
+	VerdictYes
+	VerdictNo
+)
+
+// String returns "unknown", "yes" or "no".
+func (v Verdict) String() string {
+	switch v {
+	case VerdictYes:
+		return "yes"
+	case VerdictNo:
+		return "no"
+	default:
+		return "unknown"
+	}
+}
+
+// MarshalText gives the same words as String.
+func (v Verdict) MarshalText() ([]byte, error) { return []byte(v.String()), nil }
+
+// UnmarshalText reads what MarshalText wrote. Anything else is [ErrInvalid].
+func (v *Verdict) UnmarshalText(text []byte) error {
+	return parseWord(v, text, VerdictUnknown, VerdictYes, VerdictNo)
+}
+
+// Dispatcher is a Backend made of several, with one chosen for each host.
+type Dispatcher interface {
+	// DriverFor names the driver for new ports on a host. It is called for every
+	// request, so it must answer from memory.
+	DriverFor(ctx context.Context, host string) (driver string, err error)
+	// Pooled reports whether a driver's ports are kept for reuse.
+	Pooled(driver string) bool
+}

@@ -1,0 +1,188 @@
+package pool
+
+import (
+	"cmp"
+	"container/list"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// claim is the ledger's entry for one owner, from its first request until its
+// release has ended.
+type claim struct {
+	owner string
+	// port is set from the moment one is chosen; granted, once it is ready.
+	port    *port
+	granted bool
+	// restored says that the lease comes from the record, not from an Acquire.
+	restored bool
+	// listed says that Config.Held has listed it, and unused that no caller was given it.
+	listed, unused bool
+	ending ending
+	// watched has changes to it passed on to the watcher.
+	watched bool
+	// asked is the clock at the owner's last request.
+	asked uint64
+	// pending is the request under way, if any.
+	pending *pendingAcquire
+	// releasing is the release under way, if it takes a call to Neutron.
+	releasing *future
+	// attributes are those last written for the lease. They are not known after a restart.
+	attributes *Attributes
+	// fault says why the lease cannot be used.
+	fault error
+	// alteration is a change from outside that has cut the port off.
+	alteration *alteration
+	// disputed are ports that the record gives this owner, but that cannot be its lease.
+	disputed []*port
+}
+
+// ending says who ends a lease. Only its owner knows that the port is unplugged.
+type ending uint8
+
+const (
+	byOwner ending = iota
+	byPrune
+	byRecord // which now gives the owner another port, or the port another owner
+)
+
+// alteration is reported until the port is again as its owner plugged it.
+type alteration struct {
+	plugged Handle
+	err     error
+}
+
+func (c *claim) lease() Lease { return Lease{Owner: c.owner, Spec: *c.port.spec, Port: c.port.Port} }
+
+// isHeld reports a lease that was granted and not given back.
+func (c *claim) isHeld() bool { return c.granted && c.releasing == nil }
+
+// hasPort reports whether the claim's port exists and is its own.
+func (c *claim) hasPort() bool { return c.port != nil && c.port.state == leased }
+
+// involves reports whether a port is the claim's, or one that it disputes.
+func (c *claim) involves(portID string) bool {
+	return c.port != nil && c.port.ID == portID || slices.ContainsFunc(c.disputed, func(p *port) bool { return p.ID == portID })
+}
+
+// plugged is the port as its owner knows it.
+func (c *claim) plugged() Handle {
+	if c.alteration != nil {
+		return c.alteration.plugged
+	}
+	return c.port.handle()
+}
+
+// hasAttributes is true of nil, which asks for no change.
+func (c *claim) hasAttributes(want *Attributes) bool { return want == nil || want.equal(c.attributes) }
+
+// beginRelease marks a release that goes on if its caller leaves.
+func (c *claim) beginRelease() {
+	f := &future{}
+	f.onLeave, c.releasing = func(error) error { return f.cause }, f
+}
+
+func (c *claim) disputeIsOver() bool {
+	return !slices.ContainsFunc(c.disputed, func(p *port) bool { return p.state != gone })
+}
+
+func (c *claim) conflict(why string) error {
+	return fmt.Errorf("%w: %q holds a port with %s", ErrConflict, c.owner, why)
+}
+
+func errReleasedWhileWaiting(c *claim) error {
+	return fmt.Errorf("%w %q: it was released while it waited", ErrUnknownOwner, c.owner)
+}
+
+func (l *ledger) markClaim(c *claim) {
+	if c.watched {
+		l.dirtyClaims = append(l.dirtyClaims, c)
+	}
+}
+
+// holderOf returns the claim that has a port as its lease, or nil.
+func (l *ledger) holderOf(portID string) *claim {
+	if p := l.ports[portID]; p != nil {
+		return p.claim
+	}
+	return l.lost[portID]
+}
+
+// forget drops an owner.
+func (l *ledger) forget(c *claim) {
+	delete(l.claims, c.owner)
+	if c.port != nil && c.port.state == gone && l.lost[c.port.ID] == c {
+		delete(l.lost, c.port.ID)
+	}
+	if l.releasedSince != nil && c.ending != byRecord {
+		l.releasedSince[c.owner] = l.tick()
+	}
+}
+
+// heldBy returns the claim of an owner that has a port.
+func (l *ledger) heldBy(owner string) (*claim, error) {
+	c := l.claims[owner]
+	if c == nil {
+		return nil, fmt.Errorf("%w %q", ErrUnknownOwner, owner)
+	}
+	return c, l.checkHeld(c)
+}
+
+// checkHeld fails once an owner has given its port back, or has lost it.
+func (l *ledger) checkHeld(c *claim) error {
+	switch {
+	case l.claims[c.owner] != c || !c.isHeld():
+		return fmt.Errorf("%w %q", ErrUnknownOwner, c.owner)
+	case !c.hasPort():
+		return c.fault
+	}
+	return nil
+}
+
+// pendingAcquire is one request on its way to a lease. Callers that repeat it share it.
+type pendingAcquire struct {
+	future
+	claim *claim
+	req   Request
+	asked Key // of req, as the caller wrote it
+	since time.Time
+	began uint64
+	// lease is made for a request that does not end in its first step.
+	lease *Lease
+
+	// stage is WaitResolving, WaitCreating while in its pool's line, or WaitWriting.
+	stage WaitReason
+	pool  *keyedPool
+	place *list.Element
+	hit   bool
+	// drains are those that came while it was not known which pool it is for.
+	drains []Selector
+	told   WaitReason // in the last EventDelayed
+
+	// callers counts the blocked calls to Acquire.
+	callers int
+	// expiry is set by TryAcquire, whose caller comes back for the outcome.
+	expiry *timer
+}
+
+func (a *pendingAcquire) isFor(q question) bool {
+	return a.asked == q.asked && a.req.PortID == q.req.PortID && a.req.Attributes.equal(q.req.Attributes)
+}
+
+func (a *pendingAcquire) leaveLine() {
+	if a.place != nil {
+		a.pool.waiters.Remove(a.place)
+		a.place = nil
+	}
+}
+
+// lastCause is the last failure on the way to its port.
+func (a *pendingAcquire) lastCause() error {
+	if a.stage == WaitCreating {
+		return cmp.Or(a.pool.filling.err, a.cause)
+	}
+	return a.cause
+}
+
+func (a *pendingAcquire) isPolled() bool { return a.expiry != nil }

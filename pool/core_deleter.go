@@ -1,0 +1,139 @@
+package pool
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/portpool/portpool/pool/internal/sched"
+)
+
+// deletesPerTrunk is small because each begins with a detach, and those take turns.
+const deletesPerTrunk = 4
+
+// deleter deletes ports, and keeps trying until they are gone.
+type deleter struct {
+	*ledger
+	// open has, by trunk, the batch that has not been started and has room.
+	// Subports share a detach; other ports gain nothing from a batch.
+	open      map[string]*deleteBatch
+	deletions map[*port]*deletion
+}
+
+type deleteBatch struct {
+	ports  []*port
+	ticket *ticket
+}
+
+type deletion struct {
+	batch *deleteBatch
+	// urgent says that a waiter needs the port's room.
+	urgent  bool
+	err     error
+	backOff backOff
+}
+
+func newDeleter(l *ledger) *deleter {
+	return &deleter{ledger: l, open: map[string]*deleteBatch{}, deletions: map[*port]*deletion{}}
+}
+
+func (d *deleter) deletionOf(p *port) *deletion {
+	if d.deletions[p] == nil {
+		d.deletions[p] = &deletion{}
+	}
+	return d.deletions[p]
+}
+
+func (d *deleter) forget(p *port) { delete(d.deletions, p) }
+
+// lastErr is why the last attempt to delete a port failed.
+func (d *deleter) lastErr(p *port) error {
+	if deletion := d.deletions[p]; deletion != nil {
+		return deletion.err
+	}
+	return nil
+}
+
+// hurry puts a discarded port's delete before refills and other clean-up.
+func (d *deleter) hurry(p *port) {
+	deletion := d.deletionOf(p)
+	if deletion.urgent = true; deletion.batch != nil {
+		d.calls.Promote(deletion.batch.ticket, sched.Waiter, d.now)
+	}
+}
+
+// retryNow ends the back-off of a delete that has failed.
+func (d *deleter) retryNow(p *port) {
+	if d.lastErr(p) != nil && p.timer.Pending() {
+		d.forget(p)
+		d.portTimers.Stop(&p.timer)
+		d.markPort(p)
+	}
+}
+
+func (d *deleter) enqueue(p *port) {
+	d.pin(p)
+	batch, trunk := d.open[p.TrunkID], p.TrunkID
+	if batch == nil || len(batch.ports) >= d.cfg.Batch {
+		batch = &deleteBatch{}
+		route := routeFor(sched.Cleanup, opDelete, p.spec)
+		if p.isSubport() {
+			d.open[trunk], route.MaxPerHost = batch, deletesPerTrunk
+		}
+		batch.ticket = d.request(route, func() *job { return d.plan(trunk, batch) })
+	}
+	batch.ports = append(batch.ports, p)
+	deletion := d.deletionOf(p)
+	if deletion.batch = batch; deletion.urgent {
+		d.hurry(p)
+	}
+}
+
+func (d *deleter) plan(trunk string, batch *deleteBatch) *job {
+	if d.open[trunk] == batch {
+		delete(d.open, trunk)
+	}
+	var ports []*port
+	for _, p := range batch.ports {
+		// While it was queued, the record may have given it back to an owner.
+		if p.state == deleting && !p.needsVerifying() {
+			ports = append(ports, p)
+		} else {
+			d.forget(p)
+			d.unpin(p)
+		}
+	}
+	if len(ports) == 0 {
+		return nil
+	}
+	call := &deleteCall{ports: handlesOf(ports)}
+	// A subport is detached and then deleted, so its deadline counts it twice.
+	return &job{call: call, writes: len(ports), weight: len(ports), apply: func(err error) {
+		if err == nil {
+			err = errors.New("the driver neither deleted the port nor said why")
+		}
+		for _, p := range ports {
+			if d.unpin(p); slices.Contains(call.deleted, p.ID) {
+				d.tombstone(p)
+			} else if p.state == deleting {
+				d.failed(p, fmt.Errorf("deleting port %s: %w", p.ID, err))
+			}
+		}
+	}}
+}
+
+func (d *deleter) failed(p *port, err error) {
+	deletion := d.deletionOf(p)
+	if deletion.err == nil || isPermanent(err) != isPermanent(deletion.err) {
+		d.warn("could not delete a port, and will try again", "error", err)
+		deletion.backOff = newBackOff(250*time.Millisecond, 10*time.Second)
+		if isPermanent(err) {
+			deletion.backOff = patientBackOff()
+		}
+	}
+	// Should the delete land late, the port must not be anybody's by then.
+	p.tainted = p.tainted || mayStillLand(err)
+	deletion.err, deletion.batch = err, nil
+	d.wait(p, deleting, d.pause(&deletion.backOff))
+}

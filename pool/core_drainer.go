@@ -1,0 +1,210 @@
+package pool
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// lateCreateGrace is how long a Drain gives an unconfirmed create to show its
+// ports. Neutron shows none of a bulk's until it has stored them all.
+const lateCreateGrace = 5 * time.Second
+
+// drainer retires pools, and tells when their ports are gone.
+type drainer struct {
+	*ledger
+	deleter *deleter
+	lessor  *lessor
+	filler  *filler
+	drains  []*drain
+}
+
+// drain is one call to Drain.
+type drain struct {
+	future
+	sel   Selector
+	pools []*keyedPool
+	// ports are those that must be gone before it returns.
+	ports   []*port
+	awaited map[*port]bool
+	began   time.Time
+}
+
+func newDrainer(l *ledger, d *deleter, le *lessor, f *filler) *drainer {
+	return &drainer{ledger: l, deleter: d, lessor: le, filler: f}
+}
+
+func (d *drain) await(p *port) {
+	if !d.awaited[p] {
+		d.awaited[p], d.ports = true, append(d.ports, p)
+	}
+}
+
+func (dr *drainer) drain(sel Selector) *future {
+	d := &drain{sel: sel, awaited: map[*port]bool{}, began: dr.now}
+	for _, p := range dr.homes {
+		// The caller may know a VM by another of its addresses than the driver does.
+		if slices.ContainsFunc(p.aliases, func(asked Key) bool { return asked.host != "" && canonicalHost(asked.host) == sel.Host }) {
+			d.sel.Host = p.key.host
+		}
+	}
+	for _, p := range dr.homes {
+		if p != dr.outside && d.sel.matchesSource(*p.spec, p.subnets()) {
+			dr.retire(d, p)
+		} else {
+			dr.doomStrangers(d, p)
+		}
+	}
+	for _, a := range dr.lessor.inOrder() {
+		switch {
+		case a.claim.granted || a.req.PortID != "":
+		case a.pool == nil && !d.sel.Matches(a.req.Spec):
+			a.drains = append(a.drains, d.sel)
+		case a.pool == nil || a.pool.retired:
+			if p := a.claim.port; p != nil {
+				p.doomed = true
+				d.await(p)
+			}
+			dr.lessor.refuse(a, ErrDrained)
+		}
+	}
+	d.onLeave = func(err error) error {
+		dr.finish(&d.future, err)
+		return dr.causeOfDelay(d)
+	}
+	dr.drains = append(dr.drains, d)
+	dr.soon(func() {}) // so that it is checked even if it has changed nothing
+	return &d.future
+}
+
+func (dr *drainer) retire(d *drain, p *keyedPool) {
+	d.pools = append(d.pools, p)
+	p.retired, p.inDemand = true, false
+	for _, want := range p.prewarms {
+		dr.finish(&want.future, ErrDrained)
+	}
+	for port := range p.ports[deleting].all() {
+		dr.deleter.retryNow(port)
+		d.await(port)
+	}
+	for port := range p.ports[leased].all() {
+		if port.claim.releasing != nil {
+			port.doomed = true
+			d.await(port)
+		}
+	}
+	dr.markPool(p)
+}
+
+// doomStrangers covers the ports that match although their pool does not,
+// because an owner gave them other groups or another host.
+func (dr *drainer) doomStrangers(d *drain, p *keyedPool) {
+	for state := range p.ports {
+		for port := range p.ports[state].all() {
+			if !port.origin.isOurs() || port.state == setAside || !d.isStranger(port) {
+				continue
+			}
+			if port.doomed = true; port.state != leased {
+				dr.discard(port)
+				dr.deleter.retryNow(port)
+			}
+			if port.state != leased || port.claim.releasing != nil {
+				d.await(port)
+			}
+		}
+	}
+}
+
+func (d *drain) isStranger(p *port) bool {
+	sel := d.sel
+	if p.groupsUnsure && (p.state != leased || p.claim.releasing != nil) {
+		// A write under way may give it the group.
+		sel.SecurityGroupID, sel.All = "", true
+	} else if p.spec == p.home.spec {
+		return false
+	}
+	return sel.Matches(*p.spec)
+}
+
+// portChanged notes the deletions in retired pools. A pool that was asked for
+// again keeps the ports that it orders from then on.
+func (dr *drainer) portChanged(p *port) {
+	for _, d := range dr.drains {
+		if p.state == deleting && p.home.retired && slices.Contains(d.pools, p.home) {
+			d.await(p)
+		}
+	}
+}
+
+func (dr *drainer) checkAll() {
+	dr.drains = slices.DeleteFunc(dr.drains, func(d *drain) bool {
+		if !d.done {
+			dr.check(d)
+		}
+		return d.done
+	})
+}
+
+func (dr *drainer) check(d *drain) {
+	d.pools = slices.DeleteFunc(d.pools, func(p *keyedPool) bool { return !p.retired })
+	quiet := true
+	for _, p := range d.pools {
+		quiet = dr.isQuiet(d, p) && quiet
+	}
+	for len(d.ports) > 0 && d.ports[0].state == gone {
+		d.ports = d.ports[1:]
+	}
+	var refusals []error
+	for _, port := range d.ports {
+		switch err := dr.deleter.lastErr(port); {
+		case !quiet:
+			return
+		case port.state == gone, port.state == leased && port.claim.isHeld():
+		case port.state == setAside:
+			refusals = append(refusals, fmt.Errorf("%w: port %s is set aside, since a pod may be using it", ErrConflict, port.ID))
+		case isPermanent(err):
+			refusals = append(refusals, err)
+		default:
+			return
+		}
+	}
+	if quiet {
+		dr.finish(&d.future, joinErrors(refusals))
+	}
+}
+
+// isQuiet reports that no more ports of a retired pool can turn up for deletion.
+func (dr *drainer) isQuiet(d *drain, p *keyedPool) bool {
+	// A port that a sibling pool's waiter is taking over still has this pool's groups.
+	quiet := p.filling.calls+p.count(unleased...) == 0 && !dr.lendsToSibling(p)
+	for _, u := range p.filling.unconfirmed {
+		if due := later(u.since.Add(lateCreateGrace), d.began); u.searched.Before(due) {
+			if quiet = false; !p.filling.search.busy && p.filling.search.err == nil {
+				dr.filler.searchBy(p, due)
+			}
+		}
+	}
+	return quiet && !slices.ContainsFunc(dr.filler.sightings, func(s sighting) bool {
+		return len(p.filling.unconfirmed) > 0 && p.filling.unconfirmed[0].couldHaveMade(s.seen)
+	})
+}
+
+func (dr *drainer) lendsToSibling(p *keyedPool) bool {
+	for port := range p.ports[leased].all() {
+		if !port.claim.granted {
+			return true
+		}
+	}
+	return false
+}
+
+func (dr *drainer) causeOfDelay(d *drain) (cause error) {
+	for _, p := range d.pools {
+		cause = cmp.Or(cause, p.filling.search.err)
+	}
+	for _, p := range d.ports {
+		cause = cmp.Or(dr.deleter.lastErr(p), cause)
+	}
+	return cause
+}

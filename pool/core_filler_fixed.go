@@ -1,0 +1,91 @@
+package pool
+
+import (
+	"fmt"
+	"time"
+)
+
+// A request for a fixed address or MAC has a pool of its own, which keeps no
+// ports. Before it orders, any of our ports that has the address must go.
+
+// maxEvictions bounds how often a refill may snatch an address that was just freed.
+const maxEvictions = 3
+
+// holdersOf returns our ports that have an address or the MAC that a pool asks for.
+func (f *filler) holdersOf(p *keyedPool) (holders []*port) {
+	for _, home := range f.homes {
+		if home != f.outside && home.key.network != p.key.network {
+			continue
+		}
+		for state := range home.ports {
+			for port := range home.ports[state].all() {
+				if port.spec.NetworkID == p.key.network && p.identity.clashesWith(port.Port) {
+					holders = append(holders, port)
+				}
+			}
+		}
+	}
+	return holders
+}
+
+func (f *filler) clearWay(p *keyedPool) {
+	if p.waiters.Len() == 0 {
+		p.retired = p.acquires == 0
+		return
+	}
+	for _, port := range f.holdersOf(p) {
+		switch c := port.claim; {
+		case port.home == p && port.fresh && port.state != deleting:
+		case port.state == setAside, port.state == leased && c.releasing == nil && (c.granted || port.home == p):
+			f.refuseHeld(p, port)
+			return
+		case port.state == leased:
+			// It is between owners. Look again once that is over.
+			port.doomed = port.doomed || c.releasing != nil
+			f.lookAgainAt(p)
+		default:
+			f.evictedFor[port] = p
+			if f.evict(port); port.inherited || f.deleter.lastErr(port) != nil {
+				f.lookAgainAt(p)
+			}
+		}
+	}
+}
+
+func (f *filler) refuseHeld(p *keyedPool, port *port) {
+	holder := "is set aside"
+	if port.claim != nil {
+		holder = fmt.Sprintf("is held by %q", port.claim.owner)
+	}
+	f.refuseAll(lastWaiters(p, p.waiters.Len()), fmt.Errorf("%w: port %s has it, and %s", ErrAddressInUse, port.ID, holder))
+}
+
+func (f *filler) lookAgainAt(p *keyedPool) {
+	if p.filling.recheck == nil {
+		p.filling.recheck = &timer{Value: func() { f.markPool(p) }}
+	}
+	f.timers.SetBy(p.filling.recheck, f.now.Add(100*time.Millisecond))
+}
+
+func (f *filler) fixedNeed(p *keyedPool) int {
+	if p.filling.calls > 0 || len(f.holdersOf(p)) > 0 {
+		return 0
+	}
+	return 1
+}
+
+// mayFreeAddress reports whether an address that Neutron refused may be with a port of ours.
+func (f *filler) mayFreeAddress(p *keyedPool) bool {
+	if len(p.filling.unconfirmed) > 0 {
+		return true
+	}
+	suspect := len(f.holdersOf(p)) > 0
+	for _, o := range f.orders {
+		suspect = suspect || o.pool.key.network == p.key.network
+	}
+	for _, u := range f.unconfirmed {
+		suspect = suspect || u.pool.key.network == p.key.network
+	}
+	p.filling.evictions++
+	return suspect && p.filling.evictions <= maxEvictions
+}

@@ -1,0 +1,265 @@
+package pool
+
+import (
+	"errors"
+	"fmt"
+	"time"
+)
+
+// recheckAside is the longest time between two looks at a port that is set aside.
+const recheckAside = 30 * time.Second
+
+// inheritedPorts is the guard's state for ports that the Manager did not see
+// released. Before one is reset or deleted, a fresh read of the record must not
+// list it, and a fresh read of the port must not show it in use.
+type inheritedPorts struct {
+	stages map[*port]verifyStage
+	// unread are the ports that wait for the next read of the record.
+	unread   []*port
+	reading  bool
+	nextRead time.Time
+	timer    timer
+	backOff  backOff
+	// probation ends when an earlier Manager must have stopped. Until then the
+	// record is read often, since that one may still be handing out ports.
+	probation time.Time
+	failing   bool
+}
+
+type verifyStage uint8
+
+const (
+	awaitingRecord verifyStage = iota + 1
+	awaitingInspection
+)
+
+// verify starts the check of an inherited port, unless it is under way.
+func (g *guard) verify(p *port) {
+	in := &g.inherited
+	switch {
+	case in.stages[p] != 0:
+	case g.namesAreRecord():
+		g.inspect(p)
+	default:
+		in.stages[p], in.unread = awaitingRecord, append(in.unread, p)
+		g.timers.SetBy(&in.timer, later(g.now, in.nextRead))
+	}
+}
+
+// recovered follows the first read of the record.
+func (g *guard) recovered() {
+	if in := &g.inherited; !g.namesAreRecord() {
+		in.nextRead, in.probation = g.now.Add(min(secondLook, g.cfg.CoolDown)), g.now.Add(2*g.cfg.CallTimeout)
+		if len(g.ports) > 0 {
+			g.timers.SetBy(&in.timer, g.now.Add(secondLook))
+		}
+	}
+}
+
+func (g *guard) rereadRecord() {
+	in := &g.inherited
+	if in.reading {
+		return
+	}
+	in.reading = true
+	ports, began := take(&in.unread), g.now
+	g.importer.readRecord(func(r *record, err error) {
+		if err != nil {
+			g.recordFailed(ports, err)
+			return
+		}
+		g.takeRecord(r, listing{}, &comparison{}, func() {
+			g.importer.dropRecord()
+			in.backOff.Reset()
+			took := g.now.Sub(began)
+			in.reading, in.failing, in.nextRead = false, false, g.now.Add(min(secondLook, g.cfg.CoolDown))
+			if len(in.unread) > 0 {
+				g.timers.SetBy(&in.timer, in.nextRead)
+			} else if g.now.Before(in.probation) {
+				g.timers.SetBy(&in.timer, g.now.Add(max(secondLook, 4*took)))
+			}
+			g.reviewUnlisted()
+			inSlices(g.env, ports, g.inspect, func() {})
+		})
+	})
+}
+
+func (g *guard) recordFailed(ports []*port, err error) {
+	in := &g.inherited
+	if !in.failing {
+		g.warn("could not read the record, so recovered ports stay unused", "error", err)
+	}
+	in.reading, in.failing, in.nextRead = false, true, g.now.Add(g.pause(&in.backOff))
+	in.unread = append(ports, in.unread...)
+	for _, p := range in.unread {
+		if p.state == cleaning {
+			g.move(p, quarantined) // so that no waiter counts on it
+		}
+	}
+	if len(in.unread) > 0 || g.now.Before(in.probation) {
+		g.timers.Set(&in.timer, in.nextRead)
+	}
+}
+
+// takeRecord applies a read of the record. News in it after recovery means that
+// another Manager is at work, or that the first read was wrong. Either way the
+// other recovered ports are no longer safe to hand out.
+func (g *guard) takeRecord(r *record, ports listing, found *comparison, done func()) {
+	g.importer.applyRecord(r, ports, found, func(news int) {
+		if news > 0 && g.phase == PhaseRunning && !found.dry {
+			g.warn("the record has leases that this Manager did not know of", "leases", news)
+			g.inherited.probation = g.now.Add(2 * g.cfg.CallTimeout)
+			g.timers.SetBy(&g.inherited.timer, g.now.Add(secondLook))
+			for _, p := range g.portsIn(idle, cooling, cleaning, quarantined, activating) {
+				if p.inherited {
+					g.distrust(p)
+					g.wait(p, quarantined, g.cfg.CallTimeout)
+				}
+			}
+		}
+		done()
+	})
+}
+
+// reviewUnlisted brakes if the record lacks more ports than pools usually keep.
+// An empty record explains the stock of one pool at most.
+func (g *guard) reviewUnlisted() {
+	plugged, surplus, unknown, stock := 0, 0, 0, 0
+	for _, home := range g.homes[1:] { // a port that fits no pool is of no use to a pod
+		inPool := 0
+		for _, state := range []portState{quarantined, cleaning, deleting, setAside} {
+			for p := range home.ports[state].all() {
+				switch {
+				case !p.needsVerifying() || p.unmarked || p.forfeit || p.missing:
+				case !g.statusShowsUse(p):
+					inPool++
+				case p.Active:
+					plugged++
+				}
+			}
+		}
+		surplus, unknown, stock = surplus+max(0, inPool-home.usualStock()), unknown+inPool, max(stock, home.usualStock())
+	}
+	leases := g.total[leased]
+	if !g.importer.recordHadLeases {
+		surplus = max(surplus, unknown-stock)
+	}
+	if n := plugged + surplus; isMassLoss(n, n+leases) {
+		g.brake(lossOfRecords, "the record lacks %d ports that are plugged, or more than pools keep idle", n)
+	} else {
+		g.lift(lossOfRecords)
+	}
+}
+
+func (g *guard) inspect(p *port) {
+	in := &g.inherited
+	in.stages[p] = awaitingInspection
+	wanted := func() bool { return p.needsVerifying() && !p.missing && p.pins == 0 && !p.timer.Pending() }
+	if p.state == quarantined {
+		g.markPool(p.home)
+	}
+	g.inspector.read(p, wanted, func(seen *Observation, err error) {
+		switch delete(in.stages, p); {
+		case !wanted():
+		case errors.Is(err, errAbandoned):
+			g.markPort(p)
+		case err != nil:
+			g.waitAsIs(p, secondLook)
+		case seen == nil:
+			g.markMissing(p)
+		default:
+			g.decide(p, seen)
+		}
+	})
+}
+
+// waitAsIs puts off the check of a port. No waiter counts on it meanwhile.
+func (g *guard) waitAsIs(p *port, d time.Duration) {
+	if p.state == cleaning {
+		g.wait(p, quarantined, d)
+	} else {
+		g.wait(p, p.state, d)
+	}
+}
+
+func (g *guard) decide(p *port, seen *Observation) {
+	_, isOurs := g.importer.ourMark(seen)
+	if g.namesAreRecord() && isOurs && namesAnOwner(seen) && seen.Name != p.lastOwner {
+		g.importer.give(Holding{Owner: seen.Name, PortID: p.ID}, seen, nil, &comparison{})
+		return
+	}
+	if !p.isSubport() {
+		p.Active = seen.Port.Active
+	}
+	switch {
+	case seen.TakenBy != "":
+		g.setAside(p, "it is attached to "+seen.TakenBy)
+	case p.forfeit:
+		g.pass(p, seen)
+	case g.isPlugged(p, seen):
+		g.setAside(p, "it is plugged, though no owner is known")
+	case g.brakes[lossOfRecords] != nil && !p.unmarked:
+		g.setAside(p, "the brake on mass loss is on")
+	default:
+		g.pass(p, seen)
+	}
+}
+
+func (g *guard) setAside(p *port, why string) {
+	if p.state != setAside {
+		err := fmt.Errorf("%w: port %s is set aside: %s", ErrConflict, p.ID, why)
+		if g.brakes[lossOfRecords] == nil {
+			g.warn("setting a port aside", "error", err)
+		}
+		g.emit(Event{Kind: EventPortSetAside, PortID: p.ID, Err: err})
+	}
+	g.wait(p, setAside, min(recheckAside, g.cfg.ReconcileEvery))
+}
+
+func (g *guard) pass(p *port, seen *Observation) {
+	p.verified = true
+	switch {
+	case p.state == deleting, p.forfeit && g.isPlugged(p, seen), p.home == g.outside:
+		if seen.Port.isSubport() {
+			g.observe(p, seen) // its delete needs its trunk
+		}
+		g.move(p, deleting)
+	case p.state == setAside:
+		// It may have been in use until a moment ago.
+		g.rest(p)
+	default:
+		p.settleBy = g.now.Add(g.cfg.SettleTimeout)
+		g.recycler.resume(p, seen)
+	}
+}
+
+// endRestFor has as many of a pool's quarantined ports inspected at once as it
+// has waiters, if nothing but that inspection keeps them there.
+func (g *guard) endRestFor(pool *keyedPool) {
+	if !pool.isAwaited() || g.brakes[lossOfRecords] != nil {
+		return
+	}
+	wanted := pool.waiters.Len() + pool.prewarmGoal() - pool.count(idle, cleaning, activating)
+	for p := range pool.ports[quarantined].all() {
+		if wanted > 0 && !p.missing && (p.rested || g.inherited.stages[p] == awaitingInspection && !p.timer.Pending()) {
+			p.rested = false
+			g.move(p, cleaning)
+			wanted--
+		}
+	}
+}
+
+func (g *guard) forfeitInherited() (n int) {
+	states := []portState{setAside}
+	if g.brakes[lossOfRecords] != nil {
+		states = append(states, quarantined, cleaning, deleting)
+	}
+	for _, p := range g.portsIn(states...) {
+		if p.needsVerifying() {
+			p.forfeit = true
+			g.waitAsIs(p, 0)
+			n++
+		}
+	}
+	return n
+}

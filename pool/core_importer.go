@@ -1,0 +1,266 @@
+package pool
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+)
+
+// longestAwaitedRest is the longest cool-down that waiters sit out for recovered ports.
+const longestAwaitedRest = 30 * time.Second
+
+// importer brings into the ledger what the Manager finds rather than makes:
+// leases from the record, and ports from Neutron's listings.
+type importer struct {
+	*ledger
+	writer *writer
+	lessor *lessor
+	// marks saves parsing the same few descriptions for every port.
+	marks map[string]Mark
+	// recordReads counts the reads of the record that have yet to be applied.
+	recordReads    int
+	recordPatience int
+	// recordHadLeases says that the last read of the record listed any.
+	recordHadLeases bool
+}
+
+func newImporter(l *ledger, w *writer, le *lessor) *importer {
+	return &importer{ledger: l, writer: w, lessor: le, marks: map[string]Mark{}}
+}
+
+// comparison collects the findings of comparing the ledger with Neutron or the record.
+type comparison struct {
+	// dry says that nothing is to be changed.
+	dry    bool
+	report Report
+	// adoptable has the ids of the unmarked ports that Config.Adopt covers.
+	adoptable map[string]bool
+}
+
+// found reports a finding, and returns whether to act on it.
+func (c *comparison) found(action Action, port Handle, owner, detail string) bool {
+	c.report.Findings = append(c.report.Findings, Finding{
+		Action: action, PortID: port.Port.ID, Owner: owner, Host: port.Spec.Host, Detail: detail,
+	})
+	return !c.dry
+}
+
+// ourMark returns a port's mark if it has this deployment's ID.
+func (im *importer) ourMark(seen *Observation) (Mark, bool) {
+	mark, ok := im.marks[seen.Description]
+	if !ok {
+		mark, ok = ParseMark(seen.Description)
+		if ok = ok && mark.ID == im.cfg.ID; ok {
+			im.marks[seen.Description] = mark
+		}
+	}
+	return mark, ok
+}
+
+func (im *importer) isOtherMode(mark Mark) bool {
+	return (mark.Record == RecordNames) != im.namesAreRecord()
+}
+
+// originOf tells from its mark, or from Adopt, whether an unknown port is ours.
+func (im *importer) originOf(seen *Observation, found *comparison) origin {
+	mark, marked := im.ourMark(seen)
+	switch {
+	case found.adoptable[seen.Port.ID]:
+		return adopted
+	case !marked || im.isOtherMode(mark):
+		return foreign
+	case mark.Record == RecordAdopted:
+		return adopted
+	}
+	return made
+}
+
+// enterFound files a port that the ledger does not know by how it looks.
+func (im *importer) enterFound(seen *Observation, from origin, state portState) *port {
+	home := im.outside
+	if from.isOurs() && (seen.Defect == nil || errors.Is(seen.Defect, ErrNotReady) && len(seen.Port.Addresses) > 0) {
+		home = im.homeFor(seen.Driver, seen.Spec)
+	}
+	p := im.enter(seen, home, state)
+	mark, marked := im.ourMark(seen)
+	p.origin, p.unmarked, p.singleUse = from, from == adopted && !marked, mark.SingleUse
+	if from == adopted {
+		p.ownTags = new(slices.Clone(seen.Tags))
+	}
+	delete(im.tombstones, p.ID)
+	return p
+}
+
+// importPort deals with a listed port that the ledger does not have.
+func (im *importer) importPort(seen *Observation, found *comparison) {
+	from, id := im.originOf(seen, found), seen.Port.ID
+	why := whyUnusable(seen)
+	switch {
+	case im.lost[id] != nil:
+		im.bringBack(im.lost[id], seen, found)
+	case from == foreign:
+		found.found(ActionReport, seen.Handle, "", "it is marked with the other record mode")
+	case found.adoptable[id] && why != "":
+		found.found(ActionReport, seen.Handle, "", "not adopted: "+why)
+	case found.adoptable[id] && seen.Port.Active && !seen.Port.isSubport():
+		found.found(ActionReport, seen.Handle, "", "not adopted: it is plugged, though Held does not list it")
+	case im.namesAreRecord() && namesAnOwner(seen):
+		// The listing at recovery missed it, or its name was written late.
+		im.give(Holding{Owner: seen.Name, PortID: id}, seen, nil, found)
+	case why != "":
+		if found.found(ActionDelete, seen.Handle, "", why) {
+			im.distrust(im.enterFound(seen, from, deleting))
+		}
+	case found.adoptable[id] && found.found(ActionAdopt, seen.Handle, "", ""),
+		!found.adoptable[id] && found.found(ActionTakeIn, seen.Handle, "", ""):
+		im.quarantineFound(im.enterFound(seen, from, quarantined), seen)
+	}
+}
+
+func whyUnusable(seen *Observation) string {
+	if seen.Spoiled == "" && seen.Defect != nil && !errors.Is(seen.Defect, ErrNotReady) {
+		return seen.Defect.Error()
+	}
+	return seen.Spoiled
+}
+
+func (im *importer) quarantineFound(p *port, seen *Observation) {
+	if im.distrust(p); p.home == im.outside || p.singleUse {
+		im.discard(p)
+		return
+	}
+	// A release writes the name, so a port that has not changed since has had its rest.
+	p.rested = im.namesAreRecord() && seen.Age >= im.cfg.CoolDown
+	if p.rested && im.cfg.CoolDown == 0 && im.classify(p, seen).condition == clean {
+		im.stock(p)
+		p.uninspected = true
+		return
+	}
+	im.quarantine(p)
+	// A create is quicker than a cool-down. But it would double an adopted pool, and
+	// add one more port with every run of a program that exits before a cool-down ends.
+	crowded := p.home.count(quarantined) >= p.home.usualStock()
+	if im.cfg.CoolDown == 0 || (p.unmarked || crowded) && im.cfg.CoolDown <= longestAwaitedRest {
+		im.awaitQuarantine(p.home, im.cfg.CoolDown+verifyPatience)
+	}
+}
+
+// namesAnOwner reports whether a port's name records a lease.
+func namesAnOwner(seen *Observation) bool {
+	return seen.Name != IdleName && validateOwner(seen.Name) == nil
+}
+
+// replacePlaceholder enters a recorded port that Neutron has shown at last.
+func (im *importer) replacePlaceholder(p *port, seen *Observation, found *comparison) {
+	switch {
+	case p.claim != nil && p.claim.isHeld() && p.claimants == 0:
+		im.bringBack(p.claim, seen, found)
+	case found.dry:
+	case p.claimants > 0:
+		if p.driver, p.missing = seen.Driver, false; p.origin == foreign {
+			p.origin = im.originOf(seen, found)
+		}
+		im.observe(p, seen)
+	default:
+		if im.move(p, gone); p.origin != lent && im.originOf(seen, found).isOurs() {
+			im.importPort(seen, found)
+		}
+	}
+}
+
+// bringBack gives an owner the port that was missing or taken for gone.
+func (im *importer) bringBack(c *claim, seen *Observation, found *comparison) {
+	if !found.found(ActionRestore, seen.Handle, c.owner, "the port is back") {
+		return
+	}
+	old := c.port
+	wasGone := old.state == gone
+	if old.claim = nil; !wasGone {
+		im.move(old, gone)
+	}
+	delete(im.lost, old.ID)
+	from := old.origin
+	if from == foreign {
+		from = im.originOf(seen, found)
+	}
+	p := im.enterFound(seen, from, leased)
+	p.tainted, p.doomed, p.singleUse = old.tainted, old.doomed, p.singleUse || old.singleUse
+	c.port, p.claim = p, c
+	im.setFault(c, nil)
+	if im.takeInLeased(c, seen, found); wasGone {
+		im.info("a leased port is back", "owner", c.owner, "port", p.ID)
+		im.emit(Event{Kind: EventPortBack, Owner: c.owner, PortID: p.ID})
+	}
+}
+
+// takeInLeased brings a lease up to date with what Neutron shows, reports what
+// has cut its port off, and repairs what the Manager itself wrote to it.
+func (im *importer) takeInLeased(c *claim, seen *Observation, found *comparison) {
+	p := c.port
+	switch {
+	case errors.Is(seen.Defect, ErrNotReady):
+		return
+	case p.hostUnsure && seen.Spec.Host != p.spec.Host:
+		if found.found(ActionRepair, seen.Handle, c.owner, "a binding landed late") {
+			im.bindBack(c)
+		}
+		return
+	case seen.Defect != nil:
+		if found.found(ActionReport, seen.Handle, c.owner, seen.Defect.Error()) && c.fault == nil {
+			im.setFault(c, fmt.Errorf("port %s of %q: %w", p.ID, c.owner, seen.Defect))
+			im.reportBroken(c, c.fault)
+		}
+	default:
+		im.follow(c, seen, found)
+	}
+	if change, why := im.drift(c, seen); why != "" && found.found(ActionRepair, seen.Handle, c.owner, why) {
+		p.groupsUnsure = p.groupsUnsure || !seen.Spec.filter().equal(p.spec.filter())
+		im.writer.repair(c, change)
+	}
+}
+
+// follow makes a lease describe its port as it is. Whoever changed the port may
+// have meant to, so that is reported rather than undone.
+func (im *importer) follow(c *claim, seen *Observation, found *comparison) {
+	p, plugged := c.port, c.plugged()
+	why := cutOff(plugged, seen)
+	if why != "" {
+		found.found(ActionReport, seen.Handle, c.owner, "it "+why)
+	}
+	if found.dry {
+		return
+	}
+	if why == "" {
+		c.alteration = nil
+	} else if c.alteration == nil {
+		c.alteration = &alteration{plugged, fmt.Errorf("%w: port %s of %q %s", ErrConflict, p.ID, c.owner, why)}
+		im.reportBroken(c, c.alteration.err)
+	}
+	p.doomed = p.doomed || !slices.Equal(seen.Port.MAC, p.MAC) || p.home.key.host != "" && !seen.Port.hasAddressesOf(p.Port)
+	wasActive := p.Active
+	im.observeLeased(p, seen)
+	c.fault, p.Active = nil, wasActive
+	im.setActive(p, seen.Port.Active)
+}
+
+func (im *importer) reportBroken(c *claim, err error) {
+	im.warn("a leased port is broken", "error", err)
+	im.emit(Event{Kind: EventPortBroken, Owner: c.owner, PortID: c.port.ID, Err: err})
+}
+
+func (im *importer) bindBack(c *claim) {
+	im.writer.inBackground(c, func(wr write) operation {
+		return func(done func(error)) {
+			im.writer.bind(wr, Placement{Host: wr.port.spec.Host}, nil)(func(err error) {
+				if isPermanent(err) && !isAny(err, ErrPortGone, ErrUnknownOwner) {
+					// Its old segment may have filled up. The lease then has to follow the port.
+					wr.port.hostUnsure = false
+					im.reconcileBy(im.now)
+					im.reportBroken(c, err)
+				}
+				done(err)
+			})
+		}
+	})
+}

@@ -1,0 +1,325 @@
+package pool
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/portpool/portpool/pool/internal/timers"
+)
+
+// ledger is all that the core knows of ports, pools and owners. Its methods keep
+// that consistent and note what has changed. They start no work.
+type ledger struct {
+	*env
+
+	ports      map[string]*port
+	total      [portStates]int
+	portTimers timers.Heap[*port]
+	// tombstones has the time at which each port went. Listings may show it a while longer.
+	tombstones map[string]time.Time
+	// vifDetails is the last one seen; most ports have the same.
+	vifDetails json.RawMessage
+	// bornActive has the kinds of port that are ACTIVE before they are plugged, as
+	// on some Neutron backends. Their status does not tell whether they are in use.
+	bornActive map[portKind]bool
+
+	pools map[Key]*keyedPool
+	// homes has the pools in a repeatable order, and outside as its first.
+	homes  []*keyedPool
+	byHost map[string][]*keyedPool
+	// aliases finds a pool by a Spec as callers write it, with defaults left out.
+	aliases map[Key]*keyedPool
+	// outside is the home of ports that belong in no pool.
+	outside *keyedPool
+
+	claims map[string]*claim
+	// lost has, by port id, the claims whose port is not in the ledger. It may come back.
+	lost map[string]*claim
+	// outdated has the holdings that the record listed, and that have been released since.
+	outdated map[Holding]struct{}
+	// releasedSince has the clock at each release, while the record is being read.
+	releasedSince map[string]uint64
+
+	pageSize pageSize
+	// listingSince is when the oldest listing of all ports that is still in use began.
+	listingSince time.Time
+
+	// These are for core.flush to pass on.
+	dirtyPorts  []*port
+	dirtyClaims []*claim
+	dirtyPools  []*keyedPool
+	// nextReconcile starts the reconciler. Any part may bring it forward.
+	nextReconcile timer
+	// lateUntil is when all writes of unknown outcome will have landed.
+	lateUntil time.Time
+}
+
+type portKind struct{ driver, network, vnicType string }
+
+func kindOf(driver string, spec *Spec) portKind {
+	return portKind{driver, spec.NetworkID, spec.VNICType}
+}
+
+func (p *port) kind() portKind { return kindOf(p.driver, p.spec) }
+
+func newLedger(e *env) *ledger {
+	outside := &keyedPool{spec: &Spec{}, size: Size{NoPool: true}}
+	return &ledger{
+		env: e, ports: map[string]*port{}, tombstones: map[string]time.Time{}, bornActive: map[portKind]bool{},
+		pools: map[Key]*keyedPool{}, byHost: map[string][]*keyedPool{}, aliases: map[Key]*keyedPool{},
+		outside: outside, homes: []*keyedPool{outside}, claims: map[string]*claim{}, lost: map[string]*claim{},
+		outdated: map[Holding]struct{}{}, pageSize: pageSize{limit: maxPage},
+	}
+}
+
+func (l *ledger) markPort(p *port) { l.dirtyPorts = append(l.dirtyPorts, p) }
+
+func (l *ledger) reconcileBy(t time.Time) { l.timers.SetBy(&l.nextReconcile, t) }
+
+// expectLateWrite has Neutron compared once a write of unknown outcome has had the time to land.
+func (l *ledger) expectLateWrite() {
+	l.lateUntil = l.now.Add(l.cfg.CallTimeout)
+	l.reconcileBy(l.lateUntil)
+}
+
+// maxLag is how long after a write the reads may still miss it, as on a database replica.
+func (l *ledger) maxLag() time.Duration { return l.cfg.CallTimeout / 2 }
+
+// mayLag reports whether a read begun at that time may show a port as it was before we made or bound it.
+func (l *ledger) mayLag(p *port, readBegan time.Time) bool {
+	return p.placed != 0 && readBegan.Before(time.Unix(p.placed, 0).Add(l.maxLag()))
+}
+
+// enter adds a port that the ledger does not have.
+func (l *ledger) enter(seen *Observation, home *keyedPool, state portState) *port {
+	p := &port{Port: Port{ID: seen.Port.ID}, driver: seen.Driver, home: home}
+	p.timer.Value = p
+	l.observe(p, seen)
+	l.file(p, home, state)
+	return p
+}
+
+// observe takes over what Neutron shows of a port.
+func (l *ledger) observe(p *port, seen *Observation) {
+	id := p.ID // the key of l.ports; a second copy would be kept for nothing
+	p.Port, p.named = seen.Port, seen.Name != IdleName
+	p.ID = id
+	if bytes.Equal(p.VIFDetails, l.vifDetails) {
+		p.VIFDetails = l.vifDetails
+	}
+	l.vifDetails = p.VIFDetails
+	p.setSpec(seen.Spec)
+}
+
+// observeLeased is observe for a port whose groups the ledger decides.
+func (l *ledger) observeLeased(p *port, seen *Observation) {
+	wanted := p.spec.filter()
+	l.observe(p, seen)
+	if p.keepsOurGroups() && !wanted.equal(seen.Spec.filter()) {
+		p.setSpec(seen.Spec.withFilter(wanted))
+		p.groupsUnsure = true
+	}
+}
+
+// statusShowsUse reports whether a port is ACTIVE only while a pod has it plugged.
+func (l *ledger) statusShowsUse(p *port) bool {
+	return !p.isOnVM() && p.spec.Host != "" && !l.bornActive[p.kind()]
+}
+
+func (l *ledger) isPlugged(p *port, seen *Observation) bool {
+	return seen.Port.Active && !seen.Port.isSubport() && seen.Defect == nil && !l.bornActive[p.kind()]
+}
+
+func (l *ledger) move(p *port, to portState) { l.file(p, p.home, to) }
+
+// file is the one place where a port changes its state or its pool.
+func (l *ledger) file(p *port, home *keyedPool, to portState) {
+	if p.state == gone {
+		l.ports[p.ID] = p
+	} else {
+		p.home.unlink(p)
+		l.total[p.state]--
+		l.markPool(p.home)
+	}
+	if to != p.state {
+		l.portTimers.Stop(&p.timer)
+	}
+	p.home, p.state, p.revision = home, to, l.tick()
+	if to != idle && to != leased && to != cooling {
+		l.markPort(p)
+	}
+	if to == gone {
+		delete(l.ports, p.ID)
+		return
+	}
+	home.link(p, l.now)
+	l.total[to]++
+	l.markPool(home)
+}
+
+// wait moves a port, and has its next step taken after d.
+func (l *ledger) wait(p *port, state portState, d time.Duration) {
+	l.move(p, state)
+	l.portTimers.Set(&p.timer, l.now.Add(d))
+}
+
+// pin keeps a port from being cleaned, deleted or reconciled until unpin.
+func (l *ledger) pin(p *port) { p.pins++ }
+
+func (l *ledger) unpin(p *port) {
+	p.pins--
+	p.revision = l.tick()
+	if p.state != gone {
+		l.markPort(p)
+	}
+}
+
+// rest starts a port's cool-down.
+func (l *ledger) rest(p *port) {
+	p.settleBy = l.now.Add(l.cfg.CoolDown + l.cfg.SettleTimeout)
+	if l.cfg.CoolDown == 0 {
+		l.move(p, cleaning)
+	} else {
+		l.wait(p, cooling, l.cfg.CoolDown)
+	}
+}
+
+// quarantine starts the cool-down of an inherited port. The guard looks at it after that.
+func (l *ledger) quarantine(p *port) { l.wait(p, quarantined, l.cfg.CoolDown) }
+
+// reinspect has a port cleaned that needs no rest.
+func (l *ledger) reinspect(p *port) {
+	p.settleBy = l.now.Add(l.cfg.SettleTimeout)
+	l.move(p, cleaning)
+}
+
+// postpone puts off the cleaning of a port. Waiters go on counting on a new
+// one, or each failure would have another made.
+func (l *ledger) postpone(p *port, d time.Duration) {
+	if p.fresh {
+		l.wait(p, settling, d)
+	} else {
+		l.wait(p, cooling, d)
+	}
+}
+
+// stock makes a clean port idle, or first waits for a subport to be ACTIVE.
+func (l *ledger) stock(p *port) {
+	if p.isSubport() && !p.Active {
+		l.wait(p, activating, l.cfg.SettleTimeout)
+		return
+	}
+	p.home.news.stocked = p.home.news.stocked || p.fresh
+	p.Active, p.fresh, p.groupsUnsure, p.verified, p.forfeit, p.rested = p.isSubport(), false, false, false, false, false
+	l.move(p, idle)
+}
+
+// discard has a port deleted.
+func (l *ledger) discard(p *port) {
+	if p.state != deleting && p.state != gone {
+		l.move(p, deleting)
+	}
+}
+
+// distrust has the guard look at a port before it is reset or deleted.
+func (l *ledger) distrust(p *port) { p.inherited, p.verified = true, false }
+
+// markMissing notes that a read did not show a port.
+func (l *ledger) markMissing(p *port) {
+	if p.state != gone && !p.missing {
+		p.missing = true
+		l.markPort(p)
+	}
+}
+
+// markFound notes that a read has shown a port.
+func (l *ledger) markFound(p *port) {
+	if !p.missing {
+		return
+	}
+	if p.missing = false; p.state == cooling && !p.timer.Pending() {
+		l.reinspect(p)
+	} else {
+		l.markPort(p)
+	}
+}
+
+// tombstone drops a port that no longer exists in Neutron.
+func (l *ledger) tombstone(p *port) {
+	if p.state == gone {
+		return
+	}
+	p.missing = false
+	l.move(p, gone)
+	l.tombstones[p.ID] = l.now
+	if c := p.claim; c != nil && c.isHeld() {
+		l.lost[p.ID] = c
+		l.reportGone(c)
+	}
+}
+
+// wentDuring reports whether a port that a read shows may have gone since.
+func (l *ledger) wentDuring(id string, readBegan time.Time) bool {
+	went, ok := l.tombstones[id]
+	return ok && !went.Add(l.maxLag()).Before(readBegan)
+}
+
+func (l *ledger) reportGone(c *claim) {
+	l.setFault(c, fmt.Errorf("%w: %s, held by %q", ErrPortGone, c.port.ID, c.owner))
+	l.warn("a leased port is gone", "owner", c.owner, "port", c.port.ID)
+	l.emit(Event{Kind: EventPortGone, Owner: c.owner, PortID: c.port.ID, Err: c.fault})
+	// If it was only hidden, its owner should not wait a whole period to get it back.
+	l.reconcileBy(l.now.Add(l.cfg.CallTimeout))
+}
+
+// setFault records why a lease's port cannot be used, or that it can again.
+func (l *ledger) setFault(c *claim, defect error) {
+	if !errors.Is(defect, ErrNotReady) {
+		c.fault = defect
+		l.markClaim(c)
+	}
+}
+
+// setActive takes in a port's status.
+func (l *ledger) setActive(p *port, active bool) {
+	switch {
+	case p.Active == active:
+	case p.state == leased && p.claim.granted:
+		p.Active, p.revision = active, l.tick()
+		if active {
+			l.emit(Event{Kind: EventActive, Owner: p.claim.owner, PortID: p.ID})
+			l.markClaim(p.claim)
+		}
+	case p.isSubport() && p.pins == 0 && (p.state == activating || p.state == idle):
+		p.Active = active
+		l.stock(p)
+	}
+}
+
+// recheckHost has a host's idle subports inspected, except those on trunk. It
+// follows any sign that the VM has lost its trunk or has a new one.
+func (l *ledger) recheckHost(host, trunk string) {
+	for _, pool := range l.byHost[host] {
+		for p := range pool.ports[idle].all() {
+			if p.isSubport() && p.TrunkID != trunk {
+				l.reinspect(p)
+			}
+		}
+	}
+}
+
+// portsIn yields the ports of all homes that are in one of the states.
+func (l *ledger) portsIn(states ...portState) []*port {
+	var ports []*port
+	for _, home := range l.homes {
+		for _, state := range states {
+			for p := range home.ports[state].all() {
+				ports = append(ports, p)
+			}
+		}
+	}
+	return ports
+}

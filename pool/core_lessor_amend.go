@@ -1,0 +1,198 @@
+package pool
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/portpool/portpool/pool/internal/sched"
+)
+
+// repeat answers an owner that has its lease already.
+func (l *lessor) repeat(c *claim, q question) answer {
+	if !c.hasPort() {
+		return answer{err: c.fault}
+	}
+	p, req := c.port, *q.req
+	// A VM has several addresses, and only the driver knows which are one host.
+	hostUnknown := p.driver != "" && p.isOnVM() && req.Host != "" && canonicalHost(req.Host) != p.spec.Host
+	if pool := l.aliases[q.asked]; pool != nil && hostUnknown {
+		req.Host, hostUnknown = pool.key.host, false
+	} else if hostUnknown {
+		req.Host = ""
+	}
+	// A caller that names no host binds the port itself, and can mend a failed binding.
+	if c.fault != nil && (q.req.Host != "" || !errors.Is(c.fault, ErrBinding)) {
+		return answer{err: c.fault}
+	}
+	if why := req.contradictionOf(p.handle()); why != "" {
+		return answer{err: c.conflict(why)}
+	}
+	filter, known := l.filterFor(q.req, q.asked, p)
+	if known && !hostUnknown && !req.Verify && p.hasGroups(filter) && c.hasAttributes(req.Attributes) {
+		return answer{lease: c.lease()}
+	}
+
+	a := l.begin(c, q)
+	l.outliveStep(a)
+	work := operation(nothing)
+	if req.Verify {
+		work = l.persist(a, l.verifyLease(a))
+	}
+	if !known || hostUnknown {
+		work = work.then(l.resolveRepeated(a, hostUnknown, func(spec Spec) {
+			if !known {
+				filter = spec.filter()
+			}
+		}))
+	}
+	wr := l.writeFor(c, &a.future)
+	work = work.then(l.persist(a, func(done func(error)) { l.amendment(c, wr, Change{}, filter, a.req.Attributes)(done) }))
+	l.writer.enqueue(p, work, func(err error) { l.conclude(a, err) })
+	return answer{pending: a}
+}
+
+// verifyLease fails unless Neutron shows an owner's port in working order.
+func (l *lessor) verifyLease(a *pendingAcquire) operation {
+	var seen *Observation
+	p := a.claim.port
+	return l.find(p.handle(), a.values, &seen).then(func(done func(error)) {
+		switch {
+		case seen == nil:
+			// The guard decides whether it is gone, and the next attempt has the verdict.
+			l.markMissing(p)
+			if err := l.checkHeld(a.claim); err != nil {
+				done(err)
+			} else {
+				done(fmt.Errorf("port %s is not shown by Neutron", p.ID))
+			}
+		case seen.Defect != nil:
+			done(seen.Defect)
+		case cutOff(p.handle(), seen) != "":
+			done(fmt.Errorf("%w: port %s of %q %s", ErrConflict, p.ID, a.claim.owner, cutOff(p.handle(), seen)))
+		default:
+			done(nil)
+		}
+	})
+}
+
+// filterFor returns the groups that a request means for a port, unless only Neutron knows them.
+func (l *lessor) filterFor(req *Request, asked Key, p *port) (filter Filter, known bool) {
+	switch {
+	case !req.filter().isDefault():
+		return Filter{Security: req.Security, SecurityGroupIDs: lowerSet(req.SecurityGroupIDs)}, true
+	case !p.origin.isOurs() || req.PortID != "":
+		return p.spec.filter(), true
+	}
+	if asked.fixed = ""; l.aliases[asked] != nil {
+		return l.aliases[asked].spec.filter(), true
+	}
+	return Filter{}, false
+}
+
+func (l *lessor) resolveRepeated(a *pendingAcquire, checkHost bool, use func(Spec)) operation {
+	host, asked := a.claim.port.spec.Host, a.asked
+	asked.fixed = ""
+	return func(done func(error)) {
+		var target Target
+		l.persist(a, l.resolveFor(&a.future, a.req.Spec, &target))(func(err error) {
+			if err == nil {
+				l.poolFor(asked, target)
+				use(target.Spec)
+			}
+			if checkHost && (isPermanent(err) || err == nil && target.Spec.Host != host) {
+				err = a.claim.conflict(fmt.Sprintf("host %q, not %q", host, a.req.Host))
+			}
+			done(err)
+		})
+	}
+}
+
+// writeFor describes a write that a caller waits for, and that is off once the
+// caller or the lease has gone.
+func (l *lessor) writeFor(c *claim, f *future) write {
+	return write{port: c.port, class: sched.Interactive, values: f.values, check: func() error {
+		if err := f.checkWanted(); err != nil || !c.granted {
+			return err
+		}
+		return l.checkHeld(c)
+	}}
+}
+
+// amendment makes one attempt at a change, and adds the groups and attributes
+// that the port may lack. Nil attributes are left as they are.
+func (l *lessor) amendment(c *claim, wr write, change Change, filter Filter, attributes *Attributes) operation {
+	return func(done func(error)) {
+		p, change, attributes := wr.port, change, attributes
+		if !p.hasGroups(filter) {
+			change.Filter = new(filter)
+		}
+		before := c.attributes
+		if c.hasAttributes(attributes) {
+			attributes = nil
+		} else if c.attributes = nil; before == nil || !slices.Equal(before.Tags, attributes.Tags) {
+			change.Tags = new(append([]string{}, sortedSet(slices.Concat(l.tagsOf(p), attributes.Tags))...))
+		}
+		if change == (Change{}) && attributes == nil {
+			done(wr.check())
+			return
+		}
+		l.writer.update(wr, change, attributes)(func(err error) {
+			if err == nil && attributes != nil {
+				c.attributes = attributes
+			}
+			done(err)
+		})
+	}
+}
+
+// amend runs work on an owner's port, after the earlier writes to it.
+func (l *lessor) amend(owner string, values contextValues, work func(*claim, *future) operation) *result[Lease] {
+	r := &result[Lease]{future: future{values: values}}
+	c, err := l.heldBy(owner)
+	if err != nil {
+		l.finish(&r.future, err)
+		return r
+	}
+	l.writer.enqueue(c.port, work(c, &r.future), func(err error) {
+		if !r.done {
+			r.value = c.lease()
+			l.finish(&r.future, err)
+		}
+	})
+	return r
+}
+
+func (l *lessor) setGroups(owner string, filter Filter, values contextValues) *result[Lease] {
+	return l.amend(owner, values, func(c *claim, f *future) operation {
+		return l.retry(f, f.delayed, l.amendment(c, l.writeFor(c, f), Change{}, filter, nil))
+	})
+}
+
+func (l *lessor) bind(owner string, to Placement, values contextValues) *result[Lease] {
+	return l.amend(owner, values, func(c *claim, f *future) operation {
+		return l.place(c, to, f, func(try operation) operation { return l.retry(f, f.delayed, try) })
+	})
+}
+
+// place binds an owner's port, and puts it back if Neutron accepts the host but cannot bind to it.
+func (l *lessor) place(c *claim, to Placement, f *future, persist func(operation) operation) operation {
+	return func(done func(error)) {
+		wr, from := l.writeFor(c, f), Placement{Host: c.port.spec.Host}
+		var defect error
+		persist(l.writer.bind(wr, to, &defect))(func(err error) {
+			if err != nil || defect == nil {
+				done(err)
+				return
+			}
+			if errors.Is(defect, ErrNotReady) {
+				defect = fmt.Errorf("%w %q: Neutron left the port unbound", ErrBinding, to.Host)
+			}
+			undo := operation(nothing)
+			if wr.check = nil; from.Host != to.Host {
+				undo = persist(l.writer.bind(wr, from, nil))
+			}
+			undo(func(err error) { done(withCause(defect, err)) })
+		})
+	}
+}

@@ -1,0 +1,165 @@
+package pool
+
+import (
+	"fmt"
+
+	"github.com/portpool/portpool/pool/internal/sched"
+)
+
+// releaseOwner returns the release under way, or nil if it has ended.
+func (l *lessor) releaseOwner(owner string, values contextValues) *future {
+	l.dropRefusal(owner)
+	c := l.claims[owner]
+	if c == nil {
+		return nil
+	}
+	c.ending = byOwner
+	if l.release(c); c.releasing != nil && c.releasing.values == nil {
+		c.releasing.values = values
+	}
+	return c.releasing
+}
+
+// undo is releaseOwner for a lease that no caller was given, whose port needs no rest.
+func (l *lessor) undo(owner string) *future {
+	if c := l.claims[owner]; c != nil {
+		c.unused = true
+	}
+	return l.releaseOwner(owner, nil)
+}
+
+// release ends a claim at once, or sets c.releasing if that takes a call. The
+// owner then stays known until Neutron agrees, so that it cannot have two ports there.
+func (l *lessor) release(c *claim) {
+	if c.releasing != nil {
+		return
+	}
+	if c.pending != nil {
+		l.end(c.pending, errReleasedWhileWaiting(c))
+	}
+	l.markClaim(c)
+	p := c.port
+	switch {
+	case l.namesAreRecord() && !c.disputeIsOver():
+		// Neutron names the owner until they are gone; the last to go dismisses it.
+		c.beginRelease()
+		if c.hasPort() {
+			c.disputed, p.claimants = append(c.disputed, p), p.claimants+1
+		}
+		for _, p := range c.disputed {
+			p.claim = c
+			l.discard(p)
+			l.deleter.hurry(p)
+		}
+	case !c.hasPort() || !l.isRecordedInNeutron(p):
+		l.dismiss(c, nil)
+	case p.origin == lent:
+		c.beginRelease()
+		l.writer.enqueue(p, l.unbindLent(c), func(err error) { l.dismiss(c, err) })
+	default:
+		c.beginRelease()
+		l.writer.enqueue(p, l.unname(c), func(err error) {
+			if err == nil || p.state == gone {
+				l.dismiss(c, nil)
+			} else if l.discard(p); p.singleUse {
+				l.deleter.hurry(p)
+			}
+		})
+	}
+}
+
+// portChanged ends a release that waited for a port to be deleted.
+func (l *lessor) portChanged(p *port) {
+	if c := p.claim; p.state == gone && c != nil && c.releasing != nil && c.disputeIsOver() {
+		l.dismiss(c, nil)
+	}
+}
+
+// isRecordedInNeutron reports whether a port shows its owner there, or is about to.
+func (l *lessor) isRecordedInNeutron(p *port) bool {
+	unsure := p.pins > 0 || p.tainted
+	if p.origin == lent {
+		return unsure || p.spec.Host != ""
+	}
+	return l.namesAreRecord() && (unsure || p.named || p.claim.granted)
+}
+
+var errNotReusable = fmt.Errorf("%w: the port cannot be reused", ErrConflict)
+
+func (l *lessor) unname(c *claim) operation {
+	return l.retry(c.releasing, c.releasing.delayed, func(done func(error)) {
+		wr := write{port: c.port, class: sched.Cleanup, values: c.releasing.values, check: func() error {
+			if !c.port.isReusable() {
+				return errNotReusable
+			}
+			return nil
+		}}
+		if err := wr.check(); err != nil {
+			done(err)
+			return
+		}
+		l.writer.update(wr, Change{Name: new(IdleName)}, nil)(done)
+	})
+}
+
+// dismiss forgets an owner, and takes its port back.
+func (l *lessor) dismiss(c *claim, err error) {
+	if l.claims[c.owner] != c {
+		return
+	}
+	l.forget(c)
+	if c.releasing != nil {
+		l.finish(c.releasing, err)
+	}
+	event := Event{Kind: EventReleased, Owner: c.owner}
+	if p := c.port; p != nil {
+		p.claim, event.PortID = nil, p.ID
+		switch l.noteRelease(c, p); {
+		case p.state != leased:
+		case p.claimants > 0:
+			l.move(p, setAside)
+		default:
+			l.takeBack(p, c.granted && !c.unused)
+		}
+	}
+	for _, p := range c.disputed {
+		l.noteRelease(c, p)
+		if p.claimants--; p.claimants == 0 && p.state == setAside {
+			l.takeBack(p, true)
+		}
+	}
+	if c.granted {
+		l.emit(event)
+	}
+}
+
+// noteRelease remembers that a record which still gives a port to this owner is out of date.
+func (l *lessor) noteRelease(c *claim, p *port) {
+	if c.granted && c.ending != byOwner {
+		l.distrust(p)
+	}
+	if c.ending == byRecord {
+		return
+	}
+	if p.lastOwner = c.owner; c.listed {
+		l.outdated[Holding{Owner: c.owner, PortID: p.ID}] = struct{}{}
+	}
+}
+
+func (l *lessor) takeBack(p *port, used bool) {
+	p.home.lastUsed, p.Active = l.now, p.Active && p.isSubport()
+	switch {
+	case !p.origin.isOurs():
+		l.handBack(p)
+	case p.inherited && used:
+		l.quarantine(p)
+	case !p.isReusable():
+		if l.discard(p); p.singleUse {
+			l.deleter.hurry(p) // its owner may want the address again
+		}
+	case used:
+		l.rest(p)
+	default:
+		l.reinspect(p)
+	}
+}

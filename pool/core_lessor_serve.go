@@ -1,0 +1,224 @@
+package pool
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/portpool/portpool/pool/internal/sched"
+)
+
+// resolution is the lookup of a Spec that acquires share.
+type resolution struct {
+	future
+	acquires []*pendingAcquire
+	ticket   *ticket
+}
+
+// findPool puts a new acquire in line. If its Spec is new, that is resolved first.
+func (l *lessor) findPool(a *pendingAcquire) {
+	r := l.resolving[a.asked]
+	if p := l.aliases[a.asked]; p != nil && r == nil {
+		l.enqueue(a, p)
+		return
+	}
+	l.outliveStep(a)
+	if a.stage = WaitResolving; r != nil {
+		r.acquires = append(r.acquires, a)
+		return
+	}
+	r = &resolution{acquires: []*pendingAcquire{a}}
+	r.values, l.resolving[a.asked] = a.values, r
+	asked, spec := a.asked, a.req.Spec
+	var target Target
+	l.retry(&r.future, func(cause error, retryAt time.Time) {
+		for _, a := range r.acquires {
+			l.delay(a, WaitResolving, cause, retryAt)
+		}
+	}, func(done func(error)) {
+		r.ticket = l.resolve(spec, r.values, &target, func() bool { return l.isAwaited(r) }, done)
+	})(func(err error) {
+		delete(l.resolving, asked)
+		for _, a := range r.acquires {
+			l.resolved(a, target, err)
+		}
+	})
+}
+
+func (l *lessor) isAwaited(r *resolution) bool {
+	if r.acquires = slices.DeleteFunc(r.acquires, func(a *pendingAcquire) bool { return a.done }); len(r.acquires) == 0 {
+		l.finish(&r.future, errAbandoned)
+	}
+	return !r.done
+}
+
+func (l *lessor) resolved(a *pendingAcquire, target Target, err error) {
+	switch {
+	case a.done:
+	case err != nil:
+		l.refuse(a, err)
+	case slices.ContainsFunc(a.drains, func(s Selector) bool { return s.matchesSource(target.Spec, target.DrawsFrom) }):
+		l.refuse(a, ErrDrained)
+	default:
+		l.enqueue(a, l.poolFor(a.asked, target))
+	}
+}
+
+// resolve makes one attempt at filling in a target.
+func (e *env) resolve(spec Spec, values contextValues, target *Target, wanted func() bool, done func(error)) *ticket {
+	return e.request(routeFor(sched.Interactive, opResolve, &spec), func() *job {
+		if !wanted() {
+			done(errAbandoned)
+			return nil
+		}
+		call := &resolveCall{spec: spec}
+		return &job{call: call, values: values, apply: func(err error) {
+			*target = call.target
+			if target.Spec = target.Spec.canonical(); err == nil && !driverPattern.MatchString(target.Driver) {
+				err = fmt.Errorf(`%w backend: its Target.Driver %q must be lower-case letters, digits and ".-_"`, ErrInvalid, target.Driver)
+			}
+			done(err)
+		}}
+	})
+}
+
+// resolveFor is resolve for one caller.
+func (e *env) resolveFor(f *future, spec Spec, target *Target) operation {
+	return func(done func(error)) { e.resolve(spec, f.values, target, func() bool { return !f.done }, done) }
+}
+
+// enqueue puts an acquire in line for a pool's ports.
+func (l *lessor) enqueue(a *pendingAcquire, p *keyedPool) {
+	a.pool, a.stage, a.hit = p, WaitCreating, p.waiters.Len() < p.count(idle)
+	a.delayed(nil, time.Time{})
+	a.place = p.waiters.PushBack(a)
+	if p.acquires++; p.key.isFixed() {
+		p.identity = new(a.req.identity())
+	}
+	p.inDemand, p.retired, p.lastUsed, p.news.arrived = true, false, l.now, true
+	if l.cfg.FollowDemand {
+		p.demand.Arrived(l.now)
+	}
+	l.markPool(p)
+}
+
+// serve gives a pool's idle ports to its waiters, the oldest to the first.
+func (l *lessor) serve(p *keyedPool) {
+	for p.waiters.Len() > 0 {
+		port := p.ports[idle].first
+		if port == nil {
+			port = l.siblingPort(p)
+		}
+		if port == nil {
+			return
+		}
+		l.handOver(p.firstWaiter(), port)
+	}
+}
+
+// siblingPort finds an idle port that differs from the pool's only in its
+// groups. Changing those is cheaper than a create.
+func (l *lessor) siblingPort(p *keyedPool) *port {
+	if p.size.NoPool {
+		return nil
+	}
+	for _, sibling := range l.byHost[p.key.host] {
+		if sibling.count(idle) <= sibling.waiters.Len() || len(sibling.prewarms) > 0 || sibling.key.family() != p.key.family() {
+			continue
+		}
+		port := sibling.ports[idle].first
+		if sibling.key.subnets == p.key.subnets || p.key.subnets != "" && p.accepts(port.spec.SubnetIDs) {
+			return port
+		}
+	}
+	return nil
+}
+
+// handOver gives an acquire a port, and grants it once it has the right name,
+// groups and attributes. A warm acquire that needs no write ends here.
+func (l *lessor) handOver(a *pendingAcquire, p *port) {
+	c := a.claim
+	// A port that turned idle after the request came has only just been read.
+	verify := p.uninspected || a.req.Verify && p.revision < a.began
+	p.uninspected = false
+	a.leaveLine()
+	a.delayed(nil, time.Time{})
+	c.port, c.attributes, p.claim, a.stage = p, noAttributes, c, WaitWriting
+	l.move(p, leased)
+
+	filter := a.pool.spec.filter()
+	if !verify && !l.namesAreRecord() && p.hasGroups(filter) && a.req.Attributes.isEmpty() {
+		l.handedOver(a, nil)
+		return
+	}
+	l.outliveStep(a)
+	work := l.persist(a, l.prepare(a, filter))
+	if verify {
+		work = l.persist(a, l.verify(a, p)).then(work)
+	}
+	l.writer.enqueue(p, work, func(err error) { l.handedOver(a, err) })
+}
+
+// prepare writes what a clean port lacks for an acquire.
+func (l *lessor) prepare(a *pendingAcquire, filter Filter) operation {
+	c, p := a.claim, a.claim.port
+	var change Change
+	if l.namesAreRecord() {
+		change.Name = &c.owner
+	}
+	return l.amendment(c, write{port: p, class: sched.Interactive, values: a.values, check: a.checkWanted}, change, filter, a.req.Attributes)
+}
+
+var errNotClean = fmt.Errorf("%w: the port is not as it was last seen", ErrConflict)
+
+func (l *lessor) verify(a *pendingAcquire, p *port) operation {
+	var seen *Observation
+	return l.find(p.handle(), a.values, &seen).then(func(done func(error)) {
+		if seen == nil || l.classify(p, seen).condition != clean || seen.Port.isSubport() && !seen.Port.Active {
+			done(errNotClean)
+		} else {
+			done(nil)
+		}
+	})
+}
+
+func (l *lessor) handedOver(a *pendingAcquire, err error) {
+	c := a.claim
+	switch p := c.port; {
+	case a.done:
+	case p.state != leased || errors.Is(err, errNotClean):
+		// The owner tries the next port. It has lost nothing, not even its place.
+		if p.claim = nil; p.state == leased {
+			l.takeBack(p, false)
+		}
+		c.port, a.stage, a.hit = nil, WaitCreating, false
+		a.place = a.pool.waiters.PushFront(a)
+		l.markPool(a.pool)
+	case err != nil:
+		l.refuse(a, fmt.Errorf("preparing port %s: %w", p.ID, err))
+	default:
+		l.settleIn(a, p)
+		l.grant(a)
+		if l.cfg.NamePorts && !l.namesAreRecord() {
+			l.writer.repair(c, Change{Name: &c.owner})
+		}
+	}
+}
+
+// settleIn files a port under the pool that it will return to, and counts its lease.
+func (l *lessor) settleIn(a *pendingAcquire, p *port) {
+	home := a.pool
+	if home.key.isFixed() {
+		home = l.homeFor(p.driver, *p.spec)
+	}
+	if p.home != home {
+		l.file(p, home, leased)
+		p.setSpec(*p.spec)
+	}
+	if p.inherited = false; a.hit {
+		l.hits++
+	} else {
+		l.misses++
+	}
+}

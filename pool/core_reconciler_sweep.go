@@ -1,0 +1,270 @@
+package pool
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/portpool/portpool/pool/internal/sched"
+)
+
+// sweep is one comparison of the ledger with Neutron and the record. It first
+// gathers, without changing anything, and compares only if all of that worked.
+type sweep struct {
+	*reconciler
+	*progress
+	comparison
+	// caller is nil for a background sweep.
+	caller                 *future
+	background, recovering bool
+	then                   func(error)
+
+	record *record
+	// recordErr is why the record could not be read. Only recovery cannot do without it.
+	recordErr error
+	// absent are the ports that should exist, but that Neutron shows neither by mark nor by id.
+	absent []string
+}
+
+// progress is a listing of the deployment's ports, which may take more than one sweep.
+type progress struct {
+	began   uint64
+	beganAt time.Time
+	pages   pagedList
+}
+
+func (s *sweep) run(done func(error)) {
+	gather := operation(s.listMarked).then(s.readRecord).then(s.listAdoptable).then(s.readUnlisted).then(s.checkMode)
+	gather.then(s.compare)(func(err error) {
+		if s.record != nil {
+			s.importer.dropRecord()
+		}
+		done(err)
+	})
+}
+
+func (s *sweep) shown() *listing { return &s.pages.found }
+
+func (s *sweep) route() sched.Route {
+	if s.background && !s.recovering {
+		return routeForAll(sched.Refill, opList, "reconcile")
+	}
+	return routeForAll(sched.Waiter, opList, "reconcile")
+}
+
+func (s *sweep) listMarked(done func(error)) {
+	s.listPages(s.route(), &s.pages, s.caller, func(err error) { done(wrap(err, "listing the ports of %q", s.cfg.ID)) })
+}
+
+// readRecord follows the listing, so that the record is the newer of the two.
+func (s *sweep) readRecord(done func(error)) {
+	if s.namesAreRecord() {
+		done(nil)
+		return
+	}
+	s.importer.readRecord(func(r *record, err error) {
+		if s.record = r; !s.recovering {
+			s.recordErr, err = err, nil
+		}
+		done(err)
+	})
+}
+
+func (s *sweep) listAdoptable(done func(error)) {
+	adopt := s.cfg.Adopt
+	if !s.recovering || adopt == nil {
+		done(nil)
+		return
+	}
+	pages, hosts := &pagedList{query: PageQuery{Query: Query{Adopt: adopt}}}, &hostsCall{}
+	operation(func(done func(error)) {
+		s.listPages(s.route(), pages, s.caller, func(err error) {
+			if isAny(err, ErrInvalid, ErrUnsupported) {
+				err = setupError{err}
+			}
+			done(err)
+		})
+	}).then(func(done func(error)) {
+		if adopt.Hosts == nil {
+			done(nil)
+		} else {
+			s.callUser(hosts, nil, &s.hostsPatience, done)
+		}
+	})(func(err error) {
+		if err == nil {
+			s.addAdoptable(pages.found.ports, hosts.hosts)
+		}
+		done(wrap(err, "listing the ports to adopt"))
+	})
+}
+
+func (s *sweep) addAdoptable(ports []*Observation, hostNames []string) {
+	hosts := map[string]bool{}
+	for _, name := range hostNames {
+		hosts[canonicalHost(name)] = true
+	}
+	s.adoptable = map[string]bool{}
+	for _, seen := range ports {
+		if _, marked := ParseMark(seen.Description); !marked && (s.cfg.Adopt.Hosts == nil || hosts[seen.Spec.Host]) {
+			s.shown().put(seen)
+			s.adoptable[seen.Port.ID] = true
+		}
+	}
+}
+
+// readUnlisted asks by id for the ports that should exist but were not listed.
+// They may have no mark, or the listing may have missed them.
+func (s *sweep) readUnlisted(done func(error)) {
+	shown, unlisted := s.shown(), map[string]Handle{}
+	if s.record != nil {
+		for _, h := range s.record.holdings {
+			if shown.byID[h.PortID] == nil && s.ports[h.PortID] == nil && s.importer.isNews(h, s.record) {
+				unlisted[h.PortID] = handleOf(h.PortID)
+			}
+		}
+	}
+	for id, c := range s.lost {
+		if shown.byID[id] == nil {
+			unlisted[id] = c.port.handle()
+		}
+	}
+	for id, p := range s.ports {
+		if shown.byID[id] == nil && p.state != deleting && !p.changedSince(s.began) {
+			unlisted[id] = p.handle()
+		}
+	}
+	ports := slices.SortedFunc(maps.Values(unlisted), func(a, b Handle) int { return cmp.Compare(a.Port.ID, b.Port.ID) })
+	s.readAll(s.route(), ports, s.caller, func(found listing, err error) {
+		for _, port := range ports {
+			if seen := found.byID[port.Port.ID]; seen != nil {
+				shown.put(seen)
+			} else {
+				s.absent = append(s.absent, port.Port.ID)
+			}
+		}
+		s.report.Listed = len(shown.ports)
+		done(wrap(err, "looking up ports by id"))
+	})
+}
+
+func (s *sweep) checkMode(done func(error)) {
+	for _, seen := range s.shown().ports {
+		if !s.recovering {
+			break
+		}
+		if mark, ok := s.importer.ourMark(seen); ok && s.importer.isOtherMode(mark) {
+			done(setupError{fmt.Errorf("%w: port %s is marked record=%s, so Config.Held must be as it was when the port was made, "+
+				"or leased ports would be taken for free; drain %q first, or use another ID", ErrConflict, seen.Port.ID, mark.Record, mark.ID)})
+			return
+		}
+	}
+	done(s.caller.checkWanted())
+}
+
+// compare takes several steps. The listing is older than the ledger, so it leaves
+// alone whatever has changed since that began.
+func (s *sweep) compare(done func(error)) {
+	s.applyRecord(func(r *record) {
+		restored := s.tick()
+		inSlices(s.env, s.shown().ports, func(seen *Observation) {
+			switch p, id := s.ports[seen.Port.ID], seen.Port.ID; {
+			case p == nil && (s.wentDuring(id, s.beganAt) && s.lost[id] == nil || s.dry && r != nil && r.owners[id] > 0 && s.lost[id] == nil):
+			case p == nil && s.lost[id] != nil && s.tombstones[id].After(s.beganAt):
+			case p == nil:
+				s.filler.sight(seen, &s.comparison)
+			case p.isPlaceholder() && p.revision < restored:
+				s.importer.replacePlaceholder(p, seen, &s.comparison)
+			case !p.changedSince(s.began):
+				s.check(p, seen)
+			}
+		}, func() {
+			inSlices(s.env, s.absent, s.miss, func() { done(nil) })
+		})
+	})
+}
+
+func (s *sweep) applyRecord(then func(*record)) {
+	r := s.record
+	if s.recovering && s.namesAreRecord() {
+		r = newRecord(len(s.shown().ports), s.tick())
+		for _, seen := range s.shown().ports {
+			if namesAnOwner(seen) {
+				r.add(Holding{Owner: seen.Name, PortID: seen.Port.ID})
+			}
+		}
+	}
+	if r == nil {
+		then(nil)
+		return
+	}
+	s.guard.takeRecord(r, *s.shown(), &s.comparison, func() { then(r) })
+}
+
+func (s *sweep) miss(id string) {
+	switch p := s.ports[id]; {
+	case p == nil || p.changedSince(s.began) && p.isPlaceholder():
+	case p.claim != nil && s.found(ActionReport, p.handle(), p.claim.owner, "the leased port is gone"),
+		p.claim == nil && s.found(ActionForget, p.handle(), "", "the port is gone"):
+		s.markMissing(p)
+	}
+}
+
+func (s *sweep) check(p *port, seen *Observation) {
+	wasMissing := p.missing
+	if !s.dry {
+		s.markFound(p)
+	}
+	switch {
+	case p.state == leased && p.claim.isHeld():
+		s.checkLeased(p.claim, seen)
+	case p.state == idle && !wasMissing:
+		s.checkIdle(p, seen)
+	case p.state == deleting && !s.dry && seen.Port.isSubport():
+		s.observe(p, seen) // an attach that landed late may have put it on a trunk
+	case p.state == setAside && p.needsVerifying():
+		s.found(ActionSetAside, seen.Handle, "", "a pod may be using it, though no owner is known")
+	}
+}
+
+// checkLeased reports bad news at once, but leaves it to the guard to believe it.
+func (s *sweep) checkLeased(c *claim, seen *Observation) {
+	if s.dry || !s.isBadNews(c, seen) {
+		s.importer.takeInLeased(c, seen, &s.comparison)
+		return
+	}
+	s.dry = true
+	s.importer.takeInLeased(c, seen, &s.comparison)
+	s.dry = false
+	s.guard.suspect(c.port)
+	if seen.Defect != nil && c.port.isSubport() {
+		s.recheckHost(c.port.spec.Host, "")
+	}
+}
+
+func (s *sweep) checkIdle(p *port, seen *Observation) {
+	finding, action := s.classify(p, seen), ActionRepair
+	switch {
+	case finding.condition == unusable:
+		action = ActionDelete
+	case finding.condition == notOurs:
+		action = ActionForget
+	case finding.condition == taken:
+		action = ActionSetAside
+	case finding.condition == clean && seen.Port.isSubport() && !seen.Port.Active:
+		finding.why = "the subport is DOWN"
+	case finding.condition == clean:
+		if !s.dry {
+			s.observe(p, seen)
+			p.Active = p.isSubport()
+		}
+		return
+	}
+	if s.found(action, seen.Handle, "", finding.why) {
+		if s.isPlugged(p, seen) {
+			s.distrust(p)
+		}
+		s.reinspect(p) // it is read once more, since the listing may be minutes old
+	}
+}

@@ -1,0 +1,159 @@
+package pool
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/portpool/portpool/pool/internal/sched"
+)
+
+// lookAgain is the wait for a port that has not settled.
+const lookAgain = time.Second
+
+// recycler turns returned and new ports into idle ones. It writes only what
+// differs from a clean port, and discards what cannot be reset.
+type recycler struct {
+	*ledger
+	writer    *writer
+	inspector *inspector
+	// inspecting has the ports that are with the inspector.
+	inspecting map[*port]bool
+	backOff    backOff
+	// failedAt and lastPause let the ports of one batch share a pause.
+	failedAt  time.Time
+	lastPause time.Duration
+}
+
+func newRecycler(l *ledger, w *writer, in *inspector) *recycler {
+	return &recycler{
+		ledger: l, writer: w, inspector: in, inspecting: map[*port]bool{},
+		backOff: newBackOff(lookAgain/2, 30*time.Second),
+	}
+}
+
+func (r *recycler) inspect(p *port) {
+	if r.inspecting[p] {
+		return
+	}
+	r.inspecting[p] = true
+	revision := p.revision
+	wanted := func() bool { return p.state == cleaning && p.revision == revision }
+	r.inspector.read(p, wanted, func(seen *Observation, err error) {
+		delete(r.inspecting, p)
+		switch {
+		case !wanted():
+			if p.state == cleaning {
+				r.markPort(p)
+			}
+		case err != nil:
+			r.retryLater(p, err)
+		case seen == nil:
+			r.markMissing(p)
+		default:
+			r.resume(p, seen)
+		}
+	})
+}
+
+// retryLater follows a transient error.
+func (r *recycler) retryLater(p *port, err error) {
+	if !r.failedAt.Equal(r.now) {
+		r.failedAt, r.lastPause = r.now, r.pause(&r.backOff)
+	}
+	if r.postpone(p, r.lastPause); p.fresh {
+		r.reportFailure(p.home, fmt.Errorf("preparing port %s: %w", p.ID, err))
+	}
+}
+
+// resume is dispose for a port that no order waits for.
+func (r *recycler) resume(p *port, seen *Observation) {
+	if defect := r.dispose(p, seen); defect != nil && p.fresh {
+		r.reportFailure(p.home, defect)
+	}
+}
+
+// dispose takes an unleased port's next step, from what Neutron has just shown.
+// If that is to delete it, it returns why.
+func (r *recycler) dispose(p *port, seen *Observation) (defect error) {
+	finding := r.classify(p, seen)
+	if p.isSubport() && p.TrunkID != seen.Port.TrunkID {
+		r.recheckHost(p.spec.Host, seen.Port.TrunkID)
+	}
+	if finding.condition != unsettled {
+		r.observe(p, seen)
+	}
+	switch finding.condition {
+	case clean:
+		r.backOff.Reset()
+		r.stock(p)
+	case needsReset, needsUnbind:
+		r.reset(p, finding)
+	case taken:
+		r.distrust(p)
+		r.move(p, quarantined)
+	case notOurs:
+		r.warn("leaving a port alone", "port", p.ID, "reason", finding.why)
+		r.move(p, gone)
+	case unsettled:
+		if r.now.Before(p.settleBy) {
+			r.postpone(p, lookAgain)
+			return nil
+		}
+		defect = fmt.Errorf("%w: port %s: %s", ErrBinding, p.ID, finding.why)
+	case unusable:
+		defect = cmp.Or(seen.Defect, fmt.Errorf("port %s cannot be used: %s", p.ID, finding.why))
+	}
+	if defect != nil {
+		r.warn("deleting a port that cannot be used", "port", p.ID, "reason", finding.why)
+		r.discard(p)
+	}
+	return defect
+}
+
+// hurry moves a pool's resets up once somebody waits for them.
+func (r *recycler) hurry(pool *keyedPool) {
+	if pool.isAwaited() {
+		for p := range pool.ports[cleaning].all() {
+			r.writer.promote(p, sched.Waiter)
+		}
+	}
+}
+
+func (r *recycler) reset(p *port, finding classification) {
+	r.move(p, cleaning)
+	wr := write{port: p, class: sched.Waiter, values: p.home.callerValues(), check: func() error {
+		if p.state != cleaning {
+			return errAbandoned
+		}
+		return nil
+	}}
+	if !p.home.isAwaited() {
+		wr.class = sched.Refill
+	}
+	work := r.writer.update(wr, finding.change, nil)
+	if finding.condition == needsUnbind {
+		work = r.writer.bind(wr, Placement{}, nil)
+	}
+	// A port that is still cleaning after this, as after an unbind, is inspected again.
+	r.writer.enqueue(p, work, func(err error) {
+		switch {
+		case p.state != cleaning || errors.Is(err, errAbandoned):
+		// Without our mark, the driver could not tell what the port should look like.
+		case err == nil && finding.condition == needsReset && (finding.change.Description == nil || p.origin == adopted):
+			// A subport that was switched off may have gone DOWN since it was read.
+			p.Active = p.Active && !finding.change.Scrub
+			r.backOff.Reset()
+			r.stock(p)
+		case err == nil && r.now.Before(p.settleBy):
+		case err != nil && !p.tainted && !isPermanent(err):
+			r.retryLater(p, err)
+		default:
+			r.warn("deleting a port that could not be reset", "port", p.ID, "error", err)
+			if r.discard(p); p.fresh && err != nil {
+				r.reportFailure(p.home, err)
+			}
+		}
+	})
+}

@@ -1,0 +1,198 @@
+package pool
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/portpool/portpool/pool/internal/sched"
+)
+
+// writer makes the updates and bindings of ports, and records what became of
+// them. The work on one port runs in the order it was asked for.
+type writer struct {
+	*ledger
+	// queues has each port's work. The first entry is under way.
+	queues map[*port][]func()
+	// tickets has the writes that wait for a slot.
+	tickets map[*port]*ticket
+}
+
+func newWriter(l *ledger) *writer {
+	return &writer{ledger: l, queues: map[*port][]func(){}, tickets: map[*port]*ticket{}}
+}
+
+// enqueue runs work after the earlier work on the port, which it pins meanwhile.
+func (w *writer) enqueue(p *port, work operation, then func(error)) {
+	w.pin(p)
+	start := func() {
+		work(func(err error) {
+			if w.queues[p] = w.queues[p][1:]; len(w.queues[p]) == 0 {
+				delete(w.queues, p)
+			} else {
+				w.soon(w.queues[p][0])
+			}
+			w.unpin(p)
+			then(err)
+		})
+	}
+	if w.queues[p] = append(w.queues[p], start); len(w.queues[p]) == 1 {
+		w.soon(start)
+	}
+	w.promote(p, sched.Waiter) // the new work may be a caller's
+}
+
+// write says who a write is for, and how urgent it is.
+type write struct {
+	port   *port
+	class  sched.Class
+	values contextValues
+	// check, if set, runs just before the call. Its error takes the place of the call's.
+	check func() error
+}
+
+func (w *writer) submit(wr write, op string, done func(error), plan func() *job) {
+	w.tickets[wr.port] = w.request(routeFor(wr.class, op, wr.port.spec), func() *job {
+		delete(w.tickets, wr.port)
+		err := wr.port.checkWritable()
+		if err == nil && wr.check != nil {
+			err = wr.check()
+		}
+		if err != nil {
+			done(err)
+			return nil
+		}
+		j := plan()
+		j.writes, j.values = 1, wr.values
+		return j
+	})
+}
+
+// promote moves a port's queued write up, if it has one.
+func (w *writer) promote(p *port, class sched.Class) {
+	if t := w.tickets[p]; t != nil {
+		w.calls.Promote(t, class, w.now)
+	}
+}
+
+// update makes one attempt at a change, and at a lease's attributes unless they are nil.
+func (w *writer) update(wr write, change Change, attributes *Attributes) operation {
+	p := wr.port
+	return func(done func(error)) {
+		w.submit(wr, opUpdate, done, func() *job {
+			wasUnsure := p.groupsUnsure
+			p.groupsUnsure = wasUnsure || change.Filter != nil
+			return &job{call: &updateCall{p.handle(), change, attributes}, apply: func(err error) {
+				switch {
+				case err == nil:
+					w.updated(p, change)
+				case !mayStillLand(err):
+					p.groupsUnsure = wasUnsure
+					w.failed(p, err)
+				case p.claim == nil && change == Change{Tags: change.Tags}:
+					// Should it land late, it writes the tags that every port has.
+				default:
+					p.groupsLate = p.groupsLate || change.Filter != nil
+					w.failed(p, err)
+				}
+				done(err)
+			}}
+		})
+	}
+}
+
+func (w *writer) updated(p *port, change Change) {
+	if change.Name != nil {
+		p.named = *change.Name != IdleName
+	}
+	if change.Description != nil {
+		p.unmarked = false
+	}
+	if change.Filter != nil {
+		p.setSpec(p.spec.withFilter(*change.Filter))
+		p.groupsUnsure = false
+	}
+}
+
+func (w *writer) failed(p *port, err error) {
+	switch {
+	case errors.Is(err, ErrPortGone):
+		w.tombstone(p)
+	case mayStillLand(err):
+		p.tainted = true
+		w.expectLateWrite()
+	}
+}
+
+// bind makes one attempt at a placement. If Neutron accepts it but cannot bind,
+// the attempt succeeds and sets *defect, unless that is nil.
+func (w *writer) bind(wr write, to Placement, defect *error) operation {
+	p := wr.port
+	return func(done func(error)) {
+		if !w.can.bind {
+			done(fmt.Errorf("%w: the %s driver cannot bind port %s", ErrUnsupported, p.driver, p.ID))
+			return
+		}
+		w.submit(wr, opBind, done, func() *job {
+			call := &bindCall{port: p.handle(), move: Move{Placement: to, KeepAddresses: !p.origin.isOurs() || p.singleUse}}
+			return &job{call: call, apply: func(err error) {
+				if err != nil {
+					p.hostUnsure = p.hostUnsure || mayStillLand(err)
+					w.failed(p, err)
+				} else if w.bound(p, &call.seen); defect != nil {
+					*defect = call.seen.Defect
+				}
+				done(err)
+			}}
+		})
+	}
+}
+
+func (w *writer) bound(p *port, seen *Observation) {
+	if !seen.Port.isSubport() {
+		// ACTIVE on the old host says nothing of the new one.
+		seen.Port.Active = p.Active && seen.Spec.Host == p.spec.Host
+	}
+	w.observeLeased(p, seen)
+	p.placed = w.now.Unix()
+	c := p.claim
+	if c == nil || p.state != leased {
+		return
+	}
+	c.alteration = nil
+	w.setFault(c, seen.Defect)
+	// A port from an unplaced pool returns there. Any other stays on its new host.
+	if seen.Defect == nil && p.origin.isOurs() && p.home.key.host != "" && seen.Spec.Host != "" && seen.Spec.Host != p.home.key.host {
+		w.file(p, w.homeFor(p.driver, seen.Spec.withFilter(p.home.spec.filter())), leased)
+	}
+}
+
+// inBackground makes one attempt at a write that nobody waits for. If it fails,
+// the next reconcile sees the difference again.
+func (w *writer) inBackground(c *claim, work func(write) operation) {
+	p := c.port
+	w.enqueue(p, func(done func(error)) {
+		wr := write{port: p, class: sched.Cleanup, check: func() error { return w.checkHeld(c) }}
+		if len(w.queues[p]) > 1 {
+			wr.class = sched.Waiter
+		}
+		work(wr)(done)
+	}, func(err error) {
+		if err != nil && !errors.Is(err, ErrUnknownOwner) {
+			w.warn("could not write to a leased port", "owner", c.owner, "port", p.ID, "error", err)
+		}
+	})
+}
+
+// repair writes a change in the background, and with it the lease's groups if
+// Neutron may have others.
+func (w *writer) repair(c *claim, change Change) {
+	w.inBackground(c, func(wr write) operation {
+		if wr.port.groupsUnsure {
+			change.Filter = new(wr.port.spec.filter())
+		}
+		if change == (Change{}) {
+			return nothing
+		}
+		return w.update(wr, change, nil)
+	})
+}

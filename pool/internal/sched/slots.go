@@ -1,0 +1,207 @@
+package sched
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+)
+
+const (
+	// A call is overdue after overdueFactor times its usual time, and at least minOverdue.
+	overdueFactor = 4
+	minOverdue    = 2 * time.Second
+	// suspicionLasts is how long a site is remembered to have hung.
+	suspicionLasts = 10 * time.Minute
+)
+
+// call is a call under way.
+type call struct {
+	Route
+	size  int
+	began time.Time
+	// company is the number of calls under way when it began, itself included.
+	company int
+	// hung says that it is overdue although a later call has had its answer, so
+	// the fault lies with its network or host, not with Neutron as a whole.
+	hung bool
+	// suspect says that it hangs, or goes to a site where one did.
+	suspect bool
+}
+
+// site is a kind of call on one network and host. Leaving either out widens it.
+type site struct{ op, network, host string }
+
+func (r Route) site() site        { return site{r.Op, r.Network, r.Host} }
+func (r Route) networkSite() site { return site{op: r.Op, network: r.Network} }
+func (r Route) hostSite() site    { return site{op: r.Op, host: r.Host} }
+
+// networkLoad is the calls of one kind that are under way on a network.
+type networkLoad struct {
+	calls, hung int
+	// answered says that one of them has had an answer since the last was found hung.
+	answered bool
+}
+
+// slots accounts for the calls under way, and says whether there is room for another.
+type slots struct {
+	ceiling int
+	limit   limit
+
+	calls          []*call
+	hung, suspects int
+	byTenant       map[string]int
+	byHost, bySite map[site]int
+	byNetwork      map[site]*networkLoad
+	// suspectSites has the time at which a call last hung or timed out there.
+	suspectSites map[site]time.Time
+	// newestAnswered is the start of the newest call that Neutron has answered.
+	newestAnswered time.Time
+	// allOverdue says that every call that takes up a slot is overdue.
+	allOverdue bool
+	idleSince  time.Time
+}
+
+func newSlots(ceiling int) slots {
+	return slots{
+		ceiling: ceiling, limit: newLimit(ceiling), byTenant: map[string]int{}, byHost: map[site]int{}, bySite: map[site]int{},
+		byNetwork: map[site]*networkLoad{}, suspectSites: map[site]time.Time{},
+	}
+}
+
+func (s *slots) active() int { return len(s.calls) - s.hung }
+
+// review finds the calls that have come to hang.
+func (s *slots) review(now time.Time) {
+	if len(s.calls) == 0 && now.Sub(s.idleSince) > limitLife {
+		s.limit.restart()
+		maps.DeleteFunc(s.suspectSites, func(_ site, at time.Time) bool { return now.Sub(at) > suspicionLasts })
+	}
+	s.allOverdue = true
+	for _, c := range s.calls {
+		switch age := now.Sub(c.began); {
+		case c.hung:
+		case age < minOverdue || age < overdueFactor*s.limit.usualTime(c.Op, c.size):
+			s.allOverdue = false
+		case s.newestAnswered.After(c.began):
+			s.markHung(c, now)
+		}
+	}
+}
+
+func (s *slots) markHung(c *call, now time.Time) {
+	if !c.suspect {
+		s.suspects++
+	}
+	c.hung, c.suspect = true, true
+	s.hung++
+	load := s.byNetwork[c.networkSite()]
+	load.hung++
+	load.answered = false
+	s.suspectSites[c.site()] = now
+}
+
+// threeQuarters is what slow calls may fill, so that short ones always find a slot.
+func threeQuarters(n int) int { return n - n/4 }
+
+// mayAdmitAny rules a class out without looking at its tickets.
+func (s *slots) mayAdmitAny(class Class) bool {
+	if class >= Refill {
+		return s.active() < max(1, s.limit.current()/2) && len(s.calls) < threeQuarters(s.ceiling)
+	}
+	return len(s.calls) < s.ceiling && (s.active() <= s.limit.current() || s.allOverdue)
+}
+
+func (s *slots) admitsNetwork(class Class, op, network string) bool {
+	limit, load := s.limit.current(), s.byNetwork[site{op: op, network: network}]
+	switch {
+	case load == nil && class == Waiter:
+		// A network's first call may use the reserve, so that it does not wait behind
+		// another network's burst. If all calls are overdue, it finds out who is at fault.
+		return (s.active() < limit || s.allOverdue) && len(s.calls) < max(threeQuarters(s.ceiling), s.ceiling-1)
+	case load == nil:
+		return true
+	case s.networkHangs(load):
+		return false
+	case class == Interactive:
+		return s.active() <= limit && load.calls-load.hung < threeQuarters(limit)
+	}
+	return s.active() < threeQuarters(limit) && len(s.calls) < threeQuarters(s.ceiling)
+}
+
+func (s *slots) networkHangs(load *networkLoad) bool {
+	return load != nil && !load.answered && load.hung >= max(2, s.ceiling/8)
+}
+
+func (s *slots) admitsHost(r Route) bool {
+	if r.MaxPerHost > 0 && s.byHost[r.hostSite()] >= r.MaxPerHost {
+		return false
+	}
+	_, suspect := s.suspectSites[r.site()]
+	return !suspect || s.bySite[r.site()] == 0 && s.suspects < max(1, s.ceiling/4)
+}
+
+func (s *slots) take(c *call) {
+	s.calls = append(s.calls, c)
+	c.company = s.active()
+	if _, c.suspect = s.suspectSites[c.site()]; c.suspect {
+		s.suspects++
+	}
+	if s.byNetwork[c.networkSite()] == nil {
+		s.byNetwork[c.networkSite()] = &networkLoad{}
+	}
+	s.count(c, 1)
+}
+
+func (s *slots) free(c *call, outcome Outcome, backlog bool, now time.Time) {
+	switch outcome {
+	case Succeeded, Refused:
+		delete(s.suspectSites, c.site())
+		s.byNetwork[c.networkSite()].answered = true
+		if c.began.After(s.newestAnswered) {
+			s.newestAnswered = c.began
+		}
+	case TimedOut:
+		s.suspectSites[c.site()] = now
+	case Failed:
+	}
+	if outcome == Succeeded && c.size > 0 && !c.hung {
+		s.limit.learn(c, backlog && 2*s.active() >= s.limit.current()-1, now)
+	}
+	if c.hung {
+		s.hung--
+		s.byNetwork[c.networkSite()].hung--
+	}
+	if c.suspect {
+		s.suspects--
+	}
+	s.count(c, -1)
+	i := slices.Index(s.calls, c)
+	s.calls, s.idleSince = slices.Delete(s.calls, i, i+1), now
+}
+
+func (s *slots) count(c *call, delta int) {
+	add(s.byTenant, c.Tenant, delta)
+	add(s.byHost, c.hostSite(), delta)
+	add(s.bySite, c.site(), delta)
+	load := s.byNetwork[c.networkSite()]
+	if load.calls += delta; load.calls == 0 {
+		delete(s.byNetwork, c.networkSite())
+	}
+}
+
+func add[K comparable](counts map[K]int, key K, delta int) {
+	if counts[key] += delta; counts[key] == 0 {
+		delete(counts, key)
+	}
+}
+
+func (s *slots) obstacle(r Route) string {
+	switch {
+	case s.networkHangs(s.byNetwork[r.networkSite()]):
+		return fmt.Sprintf("%s calls that hang on network %s", r.Op, r.Network)
+	case !s.admitsHost(r):
+		return fmt.Sprintf("earlier %s calls for host %q", r.Op, r.Host)
+	}
+	return fmt.Sprintf("%d calls under way, %d of them its own tenant's, with a limit of %d", s.active(), s.byTenant[r.Tenant], s.limit.current())
+}
