@@ -44,7 +44,7 @@ func (g *guard) suspect(p *port) {
 	s.cutOff = !p.missing
 	if p.missing && !p.fresh && (p.state == idle || p.state == cleaning) {
 		s.wasIdle = p.state == idle
-		g.move(p, cooling) // so that no waiter counts on it
+		g.move(p, quarantined) // no waiter counts on it, but it is not replaced yet
 	}
 }
 
@@ -237,7 +237,7 @@ func (g *guard) afterVerdicts(then func()) {
 // reports whether there were any.
 func (g *guard) fallBackOnMissing(pool *keyedPool) (had bool) {
 	if _, _, mass := g.countMissing(); mass {
-		for p := range pool.ports[cooling].all() {
+		for p := range pool.ports[quarantined].all() {
 			if s := g.missing.suspicions[p]; s != nil && s.wasIdle && p.missing && pool.count(idle) < pool.waiters.Len() {
 				g.move(p, idle)
 				had = true

@@ -240,7 +240,7 @@ func (l *ledger) markFound(p *port) {
 	if !p.missing {
 		return
 	}
-	if p.missing = false; p.state == cooling && !p.timer.Pending() {
+	if p.missing = false; (p.state == cooling || p.state == quarantined && !p.inherited) && !p.timer.Pending() {
 		l.reinspect(p)
 	} else {
 		l.markPort(p)

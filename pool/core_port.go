@@ -23,7 +23,7 @@ const (
 	idle
 	leased
 	cooling     // resting after a release, or waiting to be looked at again
-	quarantined // found in Neutron, and not yet known to be free
+	quarantined // not yet known to be free, or to exist still
 	cleaning    // being inspected and reset
 	deleting
 	setAside // a pod may be using it, though it is no owner's lease

@@ -300,3 +300,19 @@ func TestHundredsOfPoolsShareBoundedCallsAndWaitersGoFirst(t *testing.T) {
 		assert.Len(t, r.ports(), 400, "every pool has its refill")
 	})
 }
+
+func TestResizeAppliesToRunningPools(t *testing.T) {
+	onEachDriver(t, func(t *testing.T, r *rig) {
+		r.onDemand()
+		r.start()
+		r.acquire("pod")
+		require.NoError(t, r.Resize(pool.Size{Min: 4, Batch: 4}, 0))
+		r.settle()
+		assert.Len(t, r.idle(), 4)
+
+		require.ErrorIs(t, r.Resize(pool.Size{Min: 4, Max: 2, Batch: 4}, 0), pool.ErrInvalid)
+		require.NoError(t, r.Resize(pool.Size{Max: 2, Batch: 4}, 0))
+		r.settle()
+		assert.Len(t, r.ports(), 3)
+	})
+}

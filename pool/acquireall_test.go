@@ -1,0 +1,78 @@
+package pool_test
+
+import (
+	"context"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/portpool/portpool/neutronfake"
+	"github.com/portpool/portpool/pool"
+)
+
+func (r *rig) requests(owners ...string) (reqs []pool.Request) {
+	for _, owner := range owners {
+		reqs = append(reqs, r.request(owner))
+	}
+	return reqs
+}
+
+func TestAcquireAllGivesTheLeasesInOrder(t *testing.T) {
+	inEachMode(t, func(t *testing.T, r *rig) {
+		r.start()
+		reqs := r.requests("pod/eth0", "pod/eth1")
+		reqs[1].Spec = r.specIn(r.addNetwork("10.1.0.0/24"))
+		leases, err := r.AcquireAll(r.ctx(), reqs...)
+		require.NoError(t, err)
+		for i, lease := range leases {
+			r.assertAsAsked(reqs[i], lease)
+		}
+		_, err = r.AcquireAll(r.ctx(), reqs[0], reqs[0])
+		require.ErrorIs(t, err, pool.ErrInvalid)
+	})
+}
+
+func TestAcquireAllThatFailsKeepsOnlyEarlierLeases(t *testing.T) {
+	inEachMode(t, func(t *testing.T, r *rig) {
+		r.start()
+		earlier := r.acquire("pod/eth0")
+		reqs := r.requests("pod/eth0", "pod/eth1", "pod/eth2")
+		reqs[2].NetworkID = missingID
+		_, err := r.AcquireAll(r.ctx(), reqs...)
+		require.ErrorIs(t, err, pool.ErrNotFound)
+		require.ErrorContains(t, err, "pod/eth2")
+		r.assertNoLeak()
+		assert.Len(t, r.Snapshot().Leases, 1)
+		r.assertHolds(earlier)
+	})
+}
+
+func TestOneOfTwoGroupsGetsAllOfTheScarcePorts(t *testing.T) {
+	inEachMode(t, func(t *testing.T, r *rig) {
+		r.onDemand()
+		r.start()
+		r.allowPorts(4)
+		r.slow(neutronfake.OpCreatePort)
+		var results []<-chan error
+		// Each begins on another network, so that each gets a part of what it needs.
+		specs := []pool.Spec{r.spec, r.specIn(r.addNetwork("10.1.0.0/24"))}
+		for i, pod := range []string{"a", "b"} {
+			reqs := r.requests(numbered(pod, 3)...)
+			for j := range reqs {
+				reqs[j].Spec = specs[(i+j)%2]
+			}
+			results = append(results, r.background(func(ctx context.Context) error {
+				_, err := r.AcquireAll(ctx, reqs...)
+				return err
+			}))
+		}
+		refused, other := <-results[0], <-results[1]
+		if refused == nil {
+			refused, other = other, refused
+		}
+		require.NoError(t, other)
+		require.ErrorIs(t, refused, pool.ErrQuota)
+		assert.Len(t, r.Snapshot().Leases, 3)
+	})
+}

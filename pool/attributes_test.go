@@ -1,0 +1,135 @@
+package pool_test
+
+import (
+	"context"
+	"net/http"
+	"net/netip"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/portpool/portpool/neutronfake"
+	"github.com/portpool/portpool/pool"
+)
+
+func withVIP(address string) *pool.Attributes {
+	return &pool.Attributes{AddressPairs: []pool.AddressPair{{Prefix: netip.MustParsePrefix(address + "/32")}}}
+}
+
+func (r *rig) askWith(owner string, attributes *pool.Attributes) *pending {
+	return r.submit(pool.Request{Owner: owner, Spec: r.spec, Attributes: attributes})
+}
+
+func (r *rig) pairsOn(portID string) (addresses []string) {
+	for _, pair := range r.port(portID).AddressPairs {
+		addresses = append(addresses, pair.IP)
+	}
+	return addresses
+}
+
+func TestAttributesCostOneUpdateOnAWarmPort(t *testing.T) {
+	inEachMode(t, func(t *testing.T, r *rig) {
+		r.onDemand()
+		r.start()
+		r.prewarm(r.spec, 1)
+		r.fake.ResetCalls()
+		attributes := withVIP("192.0.2.1")
+		attributes.DeviceID = "machine-1"
+		port := r.askWith("pod", attributes).lease().Port.ID
+		r.askWith("pod", attributes).lease()
+
+		assert.Len(t, r.writes(), 1)
+		assert.Equal(t, []string{"192.0.2.1"}, r.pairsOn(port))
+		assert.Equal(t, "machine-1", r.port(port).DeviceID)
+		assert.Len(t, r.Snapshot().Pools, 1)
+	})
+}
+
+func TestAttributesLastForOneLease(t *testing.T) {
+	inEachMode(t, func(t *testing.T, r *rig) {
+		r.onDemand()
+		r.cfg.Tags = []string{"cluster"}
+		r.start()
+		attributes := withVIP("192.0.2.1")
+		attributes.Tags, attributes.DeviceID = []string{"web"}, "machine-1"
+		port := r.askWith("pod", attributes).lease().Port.ID
+
+		r.restart()
+		r.acquire("pod") // without attributes, which leaves them
+		r.reconcile()
+		assert.Equal(t, []string{"192.0.2.1"}, r.pairsOn(port))
+		assert.Equal(t, []string{"cluster", "web"}, r.port(port).Tags)
+
+		attributes.AddressPairs = withVIP("192.0.2.2").AddressPairs
+		r.askWith("pod", attributes).lease()
+		assert.Equal(t, []string{"192.0.2.2"}, r.pairsOn(port))
+
+		r.release("pod")
+		r.coolDown()
+		require.Equal(t, port, r.acquire("next").Port.ID)
+		assert.Empty(t, r.pairsOn(port))
+		assert.NotEqual(t, "machine-1", r.port(port).DeviceID)
+		assert.Equal(t, []string{"cluster"}, r.port(port).Tags)
+	})
+}
+
+func TestEmptyAttributesClearThoseOfTheLease(t *testing.T) {
+	onEachDriver(t, func(t *testing.T, r *rig) {
+		r.start()
+		port := r.askWith("pod", withVIP("192.0.2.1")).lease().Port.ID
+		r.askWith("pod", &pool.Attributes{}).lease()
+		assert.Empty(t, r.pairsOn(port))
+	})
+}
+
+func TestAttributeThatTheCloudLacksCostsNoPort(t *testing.T) {
+	inEachMode(t, func(t *testing.T, r *rig) {
+		r.onDemand()
+		r.start()
+		r.prewarm(r.spec, 1)
+		idle := r.idle()
+		require.ErrorIs(t, r.askWith("pod", &pool.Attributes{QoSPolicyID: missingID}).result(), pool.ErrUnsupported)
+		r.settle()
+		assert.Equal(t, idle, r.idle())
+		assert.Equal(t, idle, portIDs(r.ports()))
+	})
+}
+
+func TestVerifyPassesOverAnIdlePortThatWasTamperedWith(t *testing.T) {
+	inEachMode(t, func(t *testing.T, r *rig) {
+		r.onDemand()
+		r.start()
+		r.prewarm(r.spec, 2)
+		idle := r.idle()
+		r.editPort(idle[0], fields{"admin_state_up": false})
+		req := pool.Request{Owner: "pod", Spec: r.spec, Verify: true}
+		assert.Equal(t, idle[1], r.submit(req).lease().Port.ID)
+
+		r.editPort(idle[1], fields{"admin_state_up": false})
+		require.ErrorContains(t, r.submit(req).result(), "is disabled")
+		r.assertNoLeak()
+	})
+}
+
+func TestContextValuesReachTheCallsMadeForAnOwner(t *testing.T) {
+	type traceKey struct{}
+	onEachDriver(t, func(t *testing.T, r *rig) {
+		var untraced sync.Map
+		r.editReplies(func(req *http.Request, body []byte) []byte {
+			if req.Context().Value(traceKey{}) == nil && req.Method != http.MethodGet {
+				untraced.Store(req.Method+" "+req.URL.Path, true)
+			}
+			return body
+		})
+		r.onDemand()
+		r.start()
+		_, err := r.Acquire(context.WithValue(r.ctx(), traceKey{}, "trace-1"), r.request("pod"))
+		require.NoError(t, err)
+		assert.Positive(t, r.fake.CallCount(neutronfake.OpCreatePort))
+		for call := range untraced.Range {
+			assert.Fail(t, "a write lacks the caller's values", call)
+		}
+	})
+}
