@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/portpool/portpool/drivers/nested"
 	"github.com/portpool/portpool/pool"
 )
 
@@ -71,7 +72,7 @@ func NewBackend(routes Routes) (*Backend, error) {
 func (b *Backend) DriverFor(ctx context.Context, host string) (string, error) {
 	if host == "" {
 		for _, name := range b.names {
-			if b.can[name].Binder != nil {
+			if b.can[name].Binder != nil && name != nested.Name { // that one moves ports, but makes none without a host
 				return name, nil
 			}
 		}

@@ -31,6 +31,7 @@ type Backend struct {
 var _ interface {
 	pool.Backend
 	pool.Attacher
+	pool.Binder
 	pool.AddressCounter
 	pool.Surveyor
 	pool.Pager
@@ -65,7 +66,7 @@ func NewBackend(client *gophercloud.ServiceClient, opts ...Option) (*Backend, er
 // [pool.ErrUnsupported]. One with no trunk is [pool.ErrNotFound], and one with
 // several [pool.ErrConflict].
 func (b *Backend) Resolve(ctx context.Context, spec pool.Spec) (pool.Target, error) {
-	address, err := parseHost(spec.Host)
+	address, err := neutronapi.ParseVM(spec.Host)
 	if err != nil {
 		return pool.Target{}, err
 	}
@@ -74,7 +75,7 @@ func (b *Backend) Resolve(ctx context.Context, spec pool.Spec) (pool.Target, err
 		vmErr  error
 		beside sync.WaitGroup
 	)
-	beside.Go(func() { vm, vmErr = b.canonicalNode(ctx, address) })
+	beside.Go(func() { vm, vmErr = b.canonicalNode(ctx, address, neutronapi.Recent) })
 	spec, network, err := b.api.Resolve(ctx, spec)
 	beside.Wait()
 	if err != nil {

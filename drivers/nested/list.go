@@ -79,6 +79,11 @@ func (b *Backend) describe(
 		})
 	}
 	seen, err := b.api.InspectFor(ctx, query, ports)
+	seatAll(seen, seats)
+	return seen, err
+}
+
+func seatAll(seen []pool.Observation, seats map[string]seat) {
 	for i := range seen {
 		port := &seen[i]
 		s, seated := seats[port.Port.ID]
@@ -91,7 +96,6 @@ func (b *Backend) describe(
 			port.Defect = fmt.Errorf("%w: port %s is on trunk %s, whose parent has no address on the node subnets", pool.ErrBinding, port.Port.ID, s.vm.trunkID)
 		}
 	}
-	return seen, err
 }
 
 // adoptsFrom returns a test for the addresses of this deployment's VMs.
@@ -108,7 +112,7 @@ func (b *Backend) adoptsFrom(ctx context.Context, adopt *pool.Adoption) (func(ne
 	}
 	listed := map[netip.Addr]bool{}
 	for _, host := range hosts {
-		if address, err := parseHost(host); err == nil { // the others are bare metal
+		if address, err := neutronapi.ParseVM(host); err == nil { // the others are bare metal
 			listed[address] = true
 		}
 	}
@@ -128,17 +132,25 @@ type holder struct {
 	host      string       // the first of them
 }
 
-// seats finds the ports on the trunks. A port's own status and device owner prove nothing.
-func (b *Backend) seats(ctx context.Context, query pool.Query, ports []neutronapi.Port, trunks []neutronapi.Trunk, all trunkReader) (_ map[string]seat, err error) {
+// trunksOf returns the trunks that hold the ports, cut down to those. It reads all
+// trunks only if the expected ones lack some. A port's own status and device owner prove nothing.
+func trunksOf(ctx context.Context, ports []neutronapi.Port, expected []neutronapi.Trunk, all trunkReader) ([]neutronapi.Trunk, error) {
 	wanted := make(map[string]bool, len(ports))
 	for i := range ports {
 		wanted[ports[i].ID] = true
 	}
-	if trunks = holding(trunks, wanted); countSubports(trunks) < len(wanted) {
-		if trunks, err = all(ctx); err != nil {
-			return nil, err
-		}
-		trunks = holding(trunks, wanted)
+	if trunks := holding(expected, wanted); countSubports(trunks) >= len(wanted) {
+		return trunks, nil
+	}
+	trunks, err := all(ctx)
+	return holding(trunks, wanted), err
+}
+
+// seats says where each port sits, and leaves out those that are on no trunk.
+func (b *Backend) seats(ctx context.Context, query pool.Query, ports []neutronapi.Port, expected []neutronapi.Trunk, all trunkReader) (map[string]seat, error) {
+	trunks, err := trunksOf(ctx, ports, expected, all)
+	if err != nil {
+		return nil, err
 	}
 	parents, err := b.withParents(ctx, trunks, neutronapi.MaxAge(query))
 	if err != nil {

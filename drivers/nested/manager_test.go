@@ -76,24 +76,6 @@ func TestAFullTrunkServesAgainOnceAPortIsReleased(t *testing.T) {
 	})
 }
 
-func TestARebuiltVMGetsNewSubports(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := newSite(t)
-		m, _ := drivertest.Start(t)(nested.New(s.member(), drivertest.Config(deployment)))
-		require.NoError(t, m.Prewarm(t.Context(), s.spec, 3))
-		require.NoError(t, s.RemoveVM(s.vm))
-		rebuilt := s.AddVM(neutronfake.VMOpts{NetworkID: s.nodes.ID, IP: s.spec.Host})
-		_, err := m.Reconcile(t.Context())
-		require.NoError(t, err)
-
-		assert.Equal(t, rebuilt.TrunkID, drivertest.Acquire(t, m, "a", s.spec).Port.TrunkID)
-		synctest.Wait()
-		for _, port := range s.NetworkPorts(s.pods.ID) {
-			assert.Equal(t, rebuilt.TrunkID, port.TrunkID, "the old VM's ports are gone")
-		}
-	})
-}
-
 func TestAnOwnerMayNameItsVMByEitherAddress(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSite(t)

@@ -17,17 +17,6 @@ type node struct {
 	trunkID, parentID string
 }
 
-func parseHost(host string) (netip.Addr, error) {
-	if host == "" {
-		return netip.Addr{}, fmt.Errorf("%w spec: a subport needs a Host; placing it later is %w", pool.ErrInvalid, pool.ErrUnsupported)
-	}
-	address, err := netip.ParseAddr(host)
-	if err != nil || address.Zone() != "" {
-		return netip.Addr{}, fmt.Errorf("%w spec: Host %q must be the IP address of a trunk's parent port", pool.ErrInvalid, host)
-	}
-	return address.Unmap(), nil
-}
-
 // nodeAddresses returns those of a parent's addresses that can name it, the canonical one first.
 func (b *Backend) nodeAddresses(fixedIPs []neutronapi.FixedIP) []netip.Addr {
 	var addresses []netip.Addr
@@ -41,12 +30,12 @@ func (b *Backend) nodeAddresses(fixedIPs []neutronapi.FixedIP) []netip.Addr {
 }
 
 // canonicalNode also makes sure that the VM's canonical address leads back to it alone.
-func (b *Backend) canonicalNode(ctx context.Context, address netip.Addr) (node, error) {
-	vm, err := b.node(ctx, address, neutronapi.Recent)
+func (b *Backend) canonicalNode(ctx context.Context, address netip.Addr, maxAge time.Duration) (node, error) {
+	vm, err := b.node(ctx, address, maxAge)
 	if err != nil || vm.address == address {
 		return vm, err
 	}
-	return b.node(ctx, vm.address, neutronapi.Recent)
+	return b.node(ctx, vm.address, maxAge)
 }
 
 func (b *Backend) node(ctx context.Context, address netip.Addr, maxAge time.Duration) (node, error) {
@@ -84,7 +73,7 @@ func (b *Backend) byAddress(parents []neutronapi.Parent) map[netip.Addr][]neutro
 
 // onTrunk calls do with a host's VM, and once more if that has been rebuilt with a new trunk.
 func (b *Backend) onTrunk(ctx context.Context, host string, do func(node) error) error {
-	address, err := parseHost(host)
+	address, err := neutronapi.ParseVM(host)
 	if err != nil {
 		return err
 	}

@@ -19,7 +19,7 @@ func (b *Backend) Survey(ctx context.Context, spec pool.Spec, hosts []string) ([
 	addresses := make([]netip.Addr, len(hosts))
 	var valid []netip.Addr
 	for i, host := range hosts {
-		if address, err := parseHost(host); err == nil {
+		if address, err := neutronapi.ParseVM(host); err == nil {
 			addresses[i], valid = address, append(valid, address)
 		}
 	}

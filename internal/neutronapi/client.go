@@ -54,6 +54,8 @@ type Client struct {
 	newPorts   baseline
 	// What the cloud has refused in a create, although nothing said that it would.
 	refusesTags, refusesSLAACBulk atomic.Bool
+	// dropsDNSNames has an entry once the cloud has accepted a dns_name and not stored it.
+	dropsDNSNames Cache[struct{}]
 
 	pairs     Cache[[]pairHolder] // by pairKey
 	bookmarks Cache[bookmark]     // by network, for the large ones

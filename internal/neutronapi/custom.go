@@ -3,6 +3,7 @@ package neutronapi
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net"
 	"net/netip"
 	"slices"
@@ -60,20 +61,19 @@ func (f Fixed) explain(err error) error {
 	return err
 }
 
-// UpdateAttributes implements [pool.Customizer.UpdateAttributes].
-func (c *Client) UpdateAttributes(ctx context.Context, handle pool.Handle, change pool.Change, lease pool.Attributes) error {
-	extensions, err := c.Extensions(ctx)
-	if err != nil {
-		return err
-	}
-	pairs := []map[string]string{}
+// leaseAttribute is a port's attribute that [pool.Attributes] sets.
+type leaseAttribute struct {
+	extension, name string
+	value           any
+	isSet           bool
+}
+
+func leaseAttributes(lease pool.Attributes) []leaseAttribute {
+	pairs := []AddressPair{}
 	for _, pair := range lease.AddressPairs {
-		entry := map[string]string{"ip_address": pair.Prefix.String()}
+		entry := AddressPair{IP: pair.Prefix.String(), MAC: pair.MAC.String()}
 		if pair.Prefix.IsSingleIP() {
-			entry["ip_address"] = pair.Prefix.Addr().String() // OVN takes only this form for a VIP
-		}
-		if len(pair.MAC) > 0 {
-			entry["mac_address"] = pair.MAC.String()
+			entry.IP = pair.Prefix.Addr().String() // OVN takes only this form for a VIP
 		}
 		pairs = append(pairs, entry)
 	}
@@ -81,22 +81,69 @@ func (c *Client) UpdateAttributes(ctx context.Context, handle pool.Handle, chang
 	if lease.QoSPolicyID != "" {
 		policy = &lease.QoSPolicyID
 	}
-	attributes := map[string]any{"device_id": lease.DeviceID}
-	for _, optional := range []struct {
-		extension, attribute string
-		value                any
-		isSet                bool
-	}{
+	return []leaseAttribute{
 		{"allowed-address-pairs", "allowed_address_pairs", pairs, len(pairs) > 0},
 		{"dns-integration", "dns_name", lease.DNSName, lease.DNSName != ""},
 		{"qos", "qos_policy_id", policy, policy != nil},
-	} {
+	}
+}
+
+var errDropsDNSNames = fmt.Errorf("%w: the cloud lists the extension dns-integration, but does not store a port's dns_name", pool.ErrUnsupported)
+
+// UpdateAttributes implements [pool.Customizer.UpdateAttributes].
+func (c *Client) UpdateAttributes(ctx context.Context, handle pool.Handle, change pool.Change, lease pool.Attributes) error {
+	extensions, err := c.Extensions(ctx)
+	if err != nil {
+		return err
+	}
+	if _, drops := c.dropsDNSNames.Peek("", cacheLifetime); drops && lease.DNSName != "" {
+		return errDropsDNSNames
+	}
+	wanted, resets := map[string]any{"device_id": lease.DeviceID}, map[string]any{}
+	for _, a := range leaseAttributes(lease) {
+		switch {
+		case !a.isSet:
+			resets[a.name] = a.value
+		case extensions.MayHave(a.extension):
+			wanted[a.name] = a.value
+		default:
+			return fmt.Errorf("%w: the cloud lacks the extension %s, which %s needs", pool.ErrUnsupported, a.extension, a.name)
+		}
 		// Neutron refuses an attribute whose extension is off, even an empty one.
-		if extensions[optional.extension] || extensions == nil && optional.isSet {
-			attributes[optional.attribute] = optional.value
-		} else if optional.isSet {
-			return fmt.Errorf("%w: the cloud lacks the extension %s, which %s needs", pool.ErrUnsupported, optional.extension, optional.attribute)
+		if extensions != nil && !extensions[a.extension] {
+			delete(resets, a.name)
 		}
 	}
-	return c.update(ctx, handle, change, attributes)
+	port, err := c.updateWithResets(ctx, handle, change, wanted, resets)
+	switch {
+	case err != nil:
+		return err
+	case lease.DNSName != "" && port.DNSName == "":
+		c.dropsDNSNames.Put("", struct{}{})
+		return errDropsDNSNames
+	}
+	return c.checkOnTrunk(ctx, handle, change, &port)
+}
+
+// updateWithResets sends the resets unseen, which saves a read. An empty value
+// takes the same right and extension as any other, so after a refusal it sends
+// only those that the port needs.
+func (c *Client) updateWithResets(ctx context.Context, handle pool.Handle, change pool.Change, wanted, resets map[string]any) (Port, error) {
+	all := maps.Clone(wanted)
+	maps.Copy(all, resets)
+	port, err := c.update(ctx, handle, change, all)
+	blamed := func(name string) bool { return Blames(err, name, "PolicyNotAuthorized", "HTTPBadRequest") }
+	if !slices.ContainsFunc(slices.Collect(maps.Keys(resets)), blamed) {
+		return port, err
+	}
+	if port, err = c.Port(ctx, handle.Port.ID); err != nil {
+		return port, err
+	}
+	for _, r := range c.residue(&port, port.Description) {
+		if value, ok := resets[r.attribute]; ok {
+			wanted[r.attribute] = value
+		}
+	}
+	change.Tags = nil // they were written first
+	return c.update(ctx, handle, change, wanted)
 }

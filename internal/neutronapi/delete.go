@@ -46,7 +46,7 @@ type deletion struct {
 func (d *deletion) run(ctx context.Context, byTrunk map[string][]string) error {
 	for _, trunkID := range slices.Sorted(maps.Keys(byTrunk)) {
 		for batch := range slices.Chunk(byTrunk[trunkID], MaxSubportsPerWrite) {
-			err := d.client.detach(ctx, trunkID, batch)
+			err := d.client.Detach(ctx, trunkID, batch)
 			if err == nil {
 				err = d.deleteEach(ctx, batch)
 			}
@@ -82,8 +82,8 @@ func (d *deletion) fatal(err error) error {
 	return err
 }
 
-// detach takes those of the ports off a trunk that are on it.
-func (c *Client) detach(ctx context.Context, trunkID string, ids []string) error {
+// Detach takes those of the ports off a trunk that are on it.
+func (c *Client) Detach(ctx context.Context, trunkID string, ids []string) error {
 	if trunkID == "" {
 		return nil
 	}

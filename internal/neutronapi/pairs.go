@@ -12,7 +12,7 @@ import (
 // AddressPair is an allowed address pair. IP is an address or a prefix.
 type AddressPair struct {
 	IP  string `json:"ip_address"`
-	MAC string `json:"mac_address"`
+	MAC string `json:"mac_address,omitempty"`
 }
 
 // Address returns the one address that a pair allows. A wider prefix is about no port in particular.

@@ -2,6 +2,7 @@ package neutronapi
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"net/http"
 	"net/netip"
@@ -82,6 +83,19 @@ func (c *Client) changeSubports(ctx context.Context, op, trunkID, action string,
 		read: into(&trunk, func() bool { return trunk.ID == trunkID && trunk.Subports != nil }),
 	})
 	return trunk, err
+}
+
+// checkOnTrunk keeps a subport whose VM is gone from its next owner. Leaving a
+// trunk erases the device owner, which the answer to the owner's name shows for free.
+func (c *Client) checkOnTrunk(ctx context.Context, handle pool.Handle, change pool.Change, written *Port) error {
+	if handle.Port.TrunkID == "" || change.Name == nil || *change.Name == pool.IdleName || written.DeviceOwner != "" {
+		return nil
+	}
+	trunk, err := c.Trunk(ctx, handle.Port.TrunkID)
+	if _, listed := trunk.VLANs()[written.ID]; Refused(err, "TrunkNotFound") || err == nil && !listed {
+		return fmt.Errorf("%w %q: port %s is no longer on trunk %s", pool.ErrBinding, handle.Spec.Host, written.ID, handle.Port.TrunkID)
+	}
+	return Reclassify(err, pool.ErrOutcomeUnknown) // the name was written
 }
 
 // Parent is a trunk with the addresses of its parent port.

@@ -12,21 +12,26 @@ import (
 
 // Update implements [pool.Backend.Update].
 func (c *Client) Update(ctx context.Context, handle pool.Handle, change pool.Change) error {
-	return c.update(ctx, handle, change, map[string]any{})
+	port, err := c.update(ctx, handle, change, map[string]any{})
+	if err != nil {
+		return err
+	}
+	return c.checkOnTrunk(ctx, handle, change, &port)
 }
 
-// update adds a change to the attributes to write.
-func (c *Client) update(ctx context.Context, handle pool.Handle, change pool.Change, attributes map[string]any) error {
+// update adds a change to the attributes to write. It returns the port as
+// Neutron's answer shows it, or a zero Port if only tags were written.
+func (c *Client) update(ctx context.Context, handle pool.Handle, change pool.Change, attributes map[string]any) (Port, error) {
 	id := handle.Port.ID
 	if change.Scrub {
 		// DHCP options go only by name, and an attribute whose extension is off is refused.
 		port, err := c.Port(ctx, id)
 		if err != nil {
-			return err
+			return Port{}, err
 		}
 		if device := c.takenBy(&port); device != "" {
 			// A passing fault makes the Manager look again, where a refusal would make it delete the port.
-			return fmt.Errorf("scrub port %s: %s has just taken it", id, device)
+			return Port{}, fmt.Errorf("scrub port %s: %s has just taken it", id, device)
 		}
 		description := port.Description
 		if change.Description != nil {
@@ -48,44 +53,47 @@ func (c *Client) update(ctx context.Context, handle pool.Handle, change pool.Cha
 
 	// Tags go first: a failure must not leave the name, which records the owner, written.
 	if change.Tags != nil {
-		body := map[string][]string{"tags": append([]string{}, *change.Tags...)}
-		var reply struct{ Tags []string }
-		err := c.do(ctx, call{
-			op: "tag port", method: http.MethodPut, path: []string{"ports", id, "tags"}, port: id, body: body,
-			read: into(&reply, func() bool { return reply.Tags != nil }),
-		})
-		if err != nil {
-			return c.confirmGone(ctx, id, err)
+		if err := c.putTags(ctx, id, *change.Tags); err != nil {
+			return Port{}, err
 		}
 	}
 	switch {
 	case change.Filter != nil:
 		return c.putFilter(ctx, handle, change.Filter.Security, attributes)
 	case len(attributes) == 0:
-		return nil
+		return Port{}, nil
 	}
-	_, err := c.put(ctx, "update port", id, attributes)
-	return err
+	return c.put(ctx, "update port", id, attributes)
+}
+
+func (c *Client) putTags(ctx context.Context, id string, tags []string) error {
+	var reply struct{ Tags []string }
+	err := c.do(ctx, call{
+		op: "tag port", method: http.MethodPut, path: []string{"ports", id, "tags"}, port: id,
+		body: map[string][]string{"tags": append([]string{}, tags...)},
+		read: into(&reply, func() bool { return reply.Tags != nil }),
+	})
+	return c.confirmGone(ctx, id, err)
 }
 
 // putFilter adds port security to a write of groups. Where it may lack the right
 // to, it goes without, unless the answer shows that someone has switched it.
-func (c *Client) putFilter(ctx context.Context, handle pool.Handle, wanted pool.Security, attributes map[string]any) error {
+func (c *Client) putFilter(ctx context.Context, handle pool.Handle, wanted pool.Security, attributes map[string]any) (Port, error) {
 	on, landed := wanted != pool.SecurityOff, false
 	network, _ := c.networks.Peek(handle.Spec.NetworkID, AnyAge)
 	if portSecurity(wanted, handle.Spec.Security != pool.SecurityOff, network) == nil {
 		port, err := c.put(ctx, "update port", handle.Port.ID, attributes)
 		landed = err == nil
 		if switched := landed && on == (port.security() == pool.SecurityOff); !switched && !Refused(err, "PortSecurityAndIPRequiredForSecurityGroups") {
-			return err
+			return port, err
 		}
 	}
 	attributes["port_security_enabled"] = on
-	_, err := c.put(ctx, "update port", handle.Port.ID, attributes)
+	port, err := c.put(ctx, "update port", handle.Port.ID, attributes)
 	if err != nil && landed && !isRefusal(err) {
-		return Reclassify(err, pool.ErrOutcomeUnknown)
+		err = Reclassify(err, pool.ErrOutcomeUnknown)
 	}
-	return err
+	return port, err
 }
 
 // confirmGone finds out whether a tag call failed for want of the port. Neutron

@@ -1,0 +1,70 @@
+package neutronapi
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/netip"
+
+	"github.com/portpool/portpool/pool"
+)
+
+// ParseVM reads a [pool.Spec.Host] that names a VM by an address of its port.
+func ParseVM(host string) (netip.Addr, error) {
+	if host == "" {
+		return netip.Addr{}, fmt.Errorf("%w spec: a port in a VM needs a Host; leaving it unplaced is %w", pool.ErrInvalid, pool.ErrUnsupported)
+	}
+	address, err := netip.ParseAddr(host)
+	if err != nil || address.Zone() != "" {
+		return netip.Addr{}, fmt.Errorf("%w spec: Host %q must be the IP address of a VM's port", pool.ErrInvalid, host)
+	}
+	return address.Unmap(), nil
+}
+
+// ParseMoveToVM returns the address of the VM that a port is to move to.
+func ParseMoveToVM(move pool.Move) (netip.Addr, error) {
+	var keys map[string]json.RawMessage
+	if len(move.Profile) > 0 && (json.Unmarshal(move.Profile, &keys) != nil || len(keys) > 0) {
+		return netip.Addr{}, fmt.Errorf("a Profile is %w for a port in a VM, which has no binding of its own", pool.ErrUnsupported)
+	}
+	return ParseVM(move.Host)
+}
+
+// CheckMovable refuses to put a lent port into a VM: its release could not take it out again.
+func CheckMovable(handle pool.Handle, port *Port) error {
+	if _, marked := pool.ParseMark(port.Description); !marked && handle.Spec.Host == "" {
+		return fmt.Errorf("lending port %s to a pod in a VM is %w", port.ID, pool.ErrUnsupported)
+	}
+	return nil
+}
+
+// NoSuchHost turns the failure to find a move's destination into what [pool.Manager.Bind] promises.
+func NoSuchHost(host string, err error) error {
+	if errors.Is(err, pool.ErrNotFound) {
+		return fmt.Errorf("%w %q: %w", pool.ErrBinding, host, err)
+	}
+	return err
+}
+
+// IsFinal reports a refusal, which trying again will not change.
+func IsFinal(err error) bool {
+	for _, kind := range []error{
+		pool.ErrNoVLANs, pool.ErrBinding, pool.ErrNotFound, pool.ErrForbidden, pool.ErrInvalid, pool.ErrConflict, pool.ErrPortGone,
+	} {
+		if errors.Is(err, kind) {
+			return true
+		}
+	}
+	return false
+}
+
+// Unfinished is the error of a call that made some of its writes, and must be repeated.
+func Unfinished(err error) error {
+	if err == nil || errors.Is(err, pool.ErrPortGone) {
+		return err
+	}
+	if _, ok := errors.AsType[*pool.CallError](err); ok {
+		return Reclassify(err, pool.ErrOutcomeUnknown)
+	}
+	return fmt.Errorf("%w: %s", pool.ErrOutcomeUnknown, err.Error())
+}
