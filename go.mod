@@ -10,7 +10,11 @@ require (
 	github.com/spf13/pflag v1.1.0
 	github.com/stretchr/testify v1.12.1
 	golang.org/x/sync v0.25.0
+	golang.org/x/time v0.15.0
+	gopkg.in/gcfg.v1 v1.2.3
 )
+
+require gopkg.in/warnings.v0 v0.1.2 // indirect
 
 require (
 	github.com/beorn7/perks v1.0.1 // indirect

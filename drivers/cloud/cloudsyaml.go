@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/portpool/portpool/internal/textfile"
 )
 
 // gophercloud's reader of these files panics on an entry without "auth", and
@@ -18,148 +20,108 @@ import (
 // cloudsFile is clouds.yaml, secure.yaml or clouds-public.yaml. Entries stay
 // undecoded, so that an oddity in one cloud does not affect the others.
 type cloudsFile struct {
-	Clouds   map[string]yaml.Node `yaml:"clouds"`
-	Profiles map[string]yaml.Node `yaml:"public-clouds"`
+	Clouds   values `yaml:"clouds"`
+	Profiles values `yaml:"public-clouds"`
+	path     string
 }
 
-type entry struct {
-	Auth    map[string]yaml.Node `yaml:"auth"`
-	Regions []region             `yaml:"regions"`
-	Others  map[string]yaml.Node `yaml:",inline"`
+// cloudFiles is clouds.yaml with the secure.yaml that completes it.
+type cloudFiles struct{ main, secure cloudsFile }
+
+func (s *source) readClouds() (files cloudFiles, err error) {
+	if files.main, err = readCloudsFile(cmp.Or(s.cloudsPath, findFile("clouds", s.dirs))); err != nil {
+		return files, err
+	}
+	files.secure, err = readCloudsFile(cmp.Or(s.securePath, s.findCompanion("secure")))
+	return files, err
 }
 
-type region struct {
-	Name   string `yaml:"name"`
-	Values entry  `yaml:"values"`
+func (f cloudFiles) names() []string {
+	all := values{}
+	maps.Copy(all, f.main.Clouds)
+	maps.Copy(all, f.secure.Clouds)
+	return slices.Sorted(maps.Keys(all))
 }
 
-// UnmarshalYAML accepts a bare name too.
-func (r *region) UnmarshalYAML(node *yaml.Node) error {
-	if node.Kind == yaml.ScalarNode {
-		return node.Decode(&r.Name)
-	}
-	type plain region
-	return node.Decode((*plain)(r))
-}
-
-// options flattens the entry. Lists and maps configure other services, and are left out.
-func (e entry) options() optionSet {
-	options := optionSet{}
-	for _, nodes := range []map[string]yaml.Node{e.Others, e.Auth} {
-		for name, node := range nodes {
-			var value string
-			if node.Decode(&value) == nil && value != "" {
-				options[strings.ReplaceAll(name, "-", "_")] = value
-			}
-		}
-	}
-	return options
-}
-
-// readCloud merges a cloud's profile, clouds.yaml and secure.yaml, the later over the earlier.
-func readCloud(name string, env optionSet) (optionSet, error) {
-	dirs := searchDirs()
-	path := cmp.Or(env.text("client_config_file"), findFile("clouds", dirs))
-	if path == "" {
-		return nil, fmt.Errorf("no clouds.yaml in %s; OS_CLIENT_CONFIG_FILE can name one", strings.Join(dirs, ", "))
-	}
-	dirs = slices.Insert(dirs, 0, filepath.Dir(path))
-
-	file, err := readCloudsFile(path)
-	if err != nil {
-		return nil, err
-	}
-	if _, ok := file.Clouds[name]; !ok {
-		return nil, fmt.Errorf("not in %s, which has the clouds %q", path, slices.Sorted(maps.Keys(file.Clouds)))
-	}
-	main, err := decodeEntry(path, file.Clouds[name])
-	if err != nil {
-		return nil, err
-	}
-	secure, err := readSecrets(name, cmp.Or(env.text("client_secure_file"), findFile("secure", dirs)))
-	if err != nil {
-		return nil, err
-	}
-	profile, err := readProfile(main.options().text("profile", "cloud"), findFile("clouds-public", dirs))
-	if err != nil {
-		return nil, err
-	}
-	return merge(env.text("region_name"), profile, main, secure), nil
-}
-
-func readSecrets(name, path string) (entry, error) {
-	if path == "" {
-		return entry{}, nil
-	}
-	file, err := readCloudsFile(path)
+func (f cloudFiles) entry(name string) (entry, error) {
+	main, err := f.main.decode(f.main.Clouds[name])
 	if err != nil {
 		return entry{}, err
 	}
-	return decodeEntry(path, file.Clouds[name])
+	secure, err := f.secure.decode(f.secure.Clouds[name])
+	return merge(main, secure), err
 }
 
-// A profile that is not found is no error: the Python client has some built in,
-// and an entry that names one often gives its own auth_url too.
-func readProfile(name, path string) (entry, error) {
-	if name == "" || path == "" {
-		return entry{}, nil
+// readProfile returns the defaults that an entry asks for. The Python client has
+// some vendors' profiles built in, and can download others. They supply auth_url
+// and the regions, so an entry that has both does without.
+func (s *source) readProfile(e entry, region string) (entry, error) {
+	text := func(key string) string { value, _ := e.value(key); return value }
+	name, err := e.value("profile")
+	if name = cmp.Or(name, text("cloud")); name == "" || err != nil {
+		return entry{}, err
 	}
-	file, err := readCloudsFile(path)
+	file, err := readCloudsFile(s.findCompanion("clouds-public"))
 	if err != nil {
 		return entry{}, err
 	}
-	return decodeEntry(path, file.Profiles[name])
+	node, found := file.Profiles[name]
+	if !found && (text("auth_url") == "" || cmp.Or(region, text("region_name")) == "" && len(e.Regions) == 0) {
+		return entry{}, fmt.Errorf("profile %q is in no clouds-public.yaml; add it there, or set auth_url and region_name", name)
+	}
+	return file.decode(node)
 }
 
-func merge(regionName string, entries ...entry) optionSet {
-	options := optionSet{}
-	var regions []region
-	for _, e := range entries {
-		maps.Copy(options, e.options())
-		if len(e.Regions) > 0 {
-			regions = e.Regions
-		}
-	}
-	regionName = cmp.Or(regionName, options.text("region_name"))
-	for _, r := range regions {
-		regionName = cmp.Or(regionName, r.Name)
-		if r.Name == regionName {
-			maps.Copy(options, r.Values.options())
-		}
-	}
-	options["region_name"] = regionName
-	return options
-}
-
+// readCloudsFile takes an empty path for an empty file.
 func readCloudsFile(path string) (cloudsFile, error) {
-	var file cloudsFile
-	text, err := os.ReadFile(path)
+	file := cloudsFile{path: path}
+	if path == "" {
+		return file, nil
+	}
+	text, err := textfile.Load(path)
 	if err != nil {
 		return file, err
 	}
-	if err := yaml.Unmarshal(text, &file); err != nil {
+	err = yaml.Unmarshal([]byte(text), &file)
+	switch {
+	case err == nil:
+		return file, nil
+	case strings.Contains(err.Error(), "unknown anchor"):
+		// The library quotes the anchor's name, which may be a password.
+		return file, fmt.Errorf("%s: a value that starts with * refers to no anchor; put it in quotes", path)
+	default:
 		return file, fmt.Errorf("%s: %w", path, err)
 	}
-	return file, nil
 }
 
-func decodeEntry(path string, node yaml.Node) (entry, error) {
+func (f cloudsFile) decode(node yaml.Node) (entry, error) {
 	var e entry
 	if err := node.Decode(&e); err != nil {
-		return e, fmt.Errorf("%s: %w", path, err)
+		return e, fmt.Errorf("%s: %w", f.path, err)
 	}
-	return e, nil
+	return merge(e), nil
 }
 
 func searchDirs() []string {
-	dirs := []string{"."}
+	dirs := []string{absolute(".")}
 	if config := os.Getenv("XDG_CONFIG_HOME"); config != "" {
 		dirs = append(dirs, filepath.Join(config, "openstack"))
 	}
 	if home, err := os.UserHomeDir(); err == nil {
 		dirs = append(dirs, filepath.Join(home, ".config", "openstack"))
 	}
+	for _, site := range filepath.SplitList(cmp.Or(os.Getenv("XDG_CONFIG_DIRS"), "/etc/xdg")) {
+		dirs = append(dirs, filepath.Join(site, "openstack"))
+	}
 	return append(dirs, "/etc/openstack")
+}
+
+// findCompanion looks first beside a clouds.yaml that was named by its path.
+func (s *source) findCompanion(base string) string {
+	if s.cloudsPath == "" {
+		return findFile(base, s.dirs)
+	}
+	return findFile(base, append([]string{filepath.Dir(s.cloudsPath)}, s.dirs...))
 }
 
 // findFile returns the first file with that base name, or "".
@@ -173,4 +135,11 @@ func findFile(base string, dirs []string) string {
 		}
 	}
 	return ""
+}
+
+func absolute(path string) string {
+	if full, err := filepath.Abs(path); err == nil && path != "" {
+		return full
+	}
+	return path
 }

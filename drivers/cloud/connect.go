@@ -3,24 +3,16 @@ package cloud
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"strings"
-	"time"
 
 	"github.com/gophercloud/gophercloud/v2"
-	"github.com/gophercloud/gophercloud/v2/openstack"
 )
 
-const loginTimeout = 30 * time.Second
-
-// Connect is [Load] followed by [Credentials.Connect].
+// Connect is [ConnectFunc] for the cloud that [Load] finds. The files are read
+// again before each login, so a running program takes a rotated secret.
 func Connect(ctx context.Context, name string) (*gophercloud.ServiceClient, error) {
-	c, err := Load(name)
-	if err != nil {
-		return nil, err
-	}
-	return c.Connect(ctx)
+	return ConnectFunc(ctx, newSource(name).load)
 }
 
 // Connect logs in and returns a networking client that is safe for concurrent
@@ -28,6 +20,25 @@ func Connect(ctx context.Context, name string) (*gophercloud.ServiceClient, erro
 // that call. If Keystone refuses, the error wraps a
 // [gophercloud.ErrUnexpectedResponseCode].
 func (c Credentials) Connect(ctx context.Context) (*gophercloud.ServiceClient, error) {
+	return ConnectFunc(ctx, func() (Credentials, error) { return c, nil })
+}
+
+// ConnectFunc is [Credentials.Connect] for credentials that may be rotated. It
+// calls load now, and again whenever Neutron refuses the token. Calls of load never
+// overlap, and requests wait for them. If a later one fails, the client goes on
+// with the credentials that it has.
+//
+// Later credentials may change the user, the secret and the way to log in. They
+// are refused if they lead to another project. Neutron's address and the TLS
+// settings stay those of the first.
+func ConnectFunc(ctx context.Context, load func() (Credentials, error)) (*gophercloud.ServiceClient, error) {
+	if load == nil {
+		return nil, errors.New("the function that loads the credentials is nil")
+	}
+	c, err := load()
+	if err != nil {
+		return nil, err
+	}
 	if c.Endpoint != "" {
 		if err := checkURL("endpoint", c.Endpoint); err != nil {
 			return nil, err
@@ -35,21 +46,20 @@ func (c Credentials) Connect(ctx context.Context) (*gophercloud.ServiceClient, e
 	} else if c.AuthURL == "" {
 		return nil, errors.New("auth_url is not set, nor an endpoint to call without logging in")
 	}
-	tlsConfig, err := c.tlsConfig()
-	if err != nil {
-		return nil, err
+
+	// DevStack names a CA file even where nothing uses TLS, and the file does not exist.
+	tlsConfig, tlsErr := c.tlsConfig()
+	if tlsErr != nil && isHTTPS(c.AuthURL) {
+		return nil, tlsErr
 	}
 	transport := newTransport(tlsConfig)
-	if c.AuthURL == "" {
-		return networkClient(newProvider(transport), c.Endpoint), nil
+	provider, endpoint := newProvider(transport), c.Endpoint
+	if c.AuthURL != "" {
+		endpoint, err = startSession(ctx, provider, c, load)
 	}
-
-	provider, err := c.login(ctx, transport)
-	if err != nil {
-		transport.CloseIdleConnections()
-		return nil, fmt.Errorf("log in as %v: %w", c, err)
+	if err == nil && isHTTPS(endpoint) {
+		err = tlsErr
 	}
-	endpoint, err := c.neutronEndpoint(provider)
 	if err != nil {
 		transport.CloseIdleConnections()
 		return nil, err
@@ -57,56 +67,7 @@ func (c Credentials) Connect(ctx context.Context) (*gophercloud.ServiceClient, e
 	return networkClient(provider, endpoint), nil
 }
 
-func (c Credentials) login(ctx context.Context, transport http.RoundTripper) (*gophercloud.ProviderClient, error) {
-	if err := checkURL("auth_url", c.AuthURL); err != nil {
-		return nil, err
-	}
-	opts, err := c.authOptions()
-	if err != nil {
-		return nil, err
-	}
-	// Version discovery is skipped: v3 is the only version left, and behind a
-	// proxy Keystone often advertises an address that clients cannot reach.
-	provider := newProvider(transport)
-	provider.IdentityEndpoint = gophercloud.NormalizeURL(c.AuthURL)
-	provider.IdentityBase = provider.IdentityEndpoint
-
-	ctx, cancel := context.WithTimeout(ctx, loginTimeout)
-	defer cancel()
-	if err := openstack.AuthenticateV3(ctx, provider, opts, gophercloud.EndpointOpts{}); err != nil {
-		return nil, err
-	}
-	if renew := provider.ReauthFunc; renew != nil {
-		// Every refused caller waits for this one login, so the caller that
-		// happened to start it must not be able to cancel it.
-		provider.ReauthFunc = func(ctx context.Context) error {
-			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), loginTimeout)
-			defer cancel()
-			return renew(ctx)
-		}
-	}
-	return provider, nil
-}
-
-// neutronEndpoint asks for no API version: gophercloud would check it with a
-// call to Neutron that has no deadline.
-func (c Credentials) neutronEndpoint(provider *gophercloud.ProviderClient) (string, error) {
-	if c.Endpoint != "" {
-		return c.Endpoint, nil
-	}
-	availability, err := c.availability()
-	if err != nil {
-		return "", err
-	}
-	endpoint, err := provider.EndpointLocator(gophercloud.EndpointOpts{
-		Type: "network", Region: c.Region, Availability: availability,
-	})
-	if err != nil {
-		return "", fmt.Errorf("find Neutron for %v (check the project, interface %q and region_name %q): %w",
-			c, availability, c.Region, err)
-	}
-	return endpoint, nil
-}
+func isHTTPS(address string) bool { return strings.HasPrefix(strings.ToLower(address), "https:") }
 
 func newProvider(transport http.RoundTripper) *gophercloud.ProviderClient {
 	provider := &gophercloud.ProviderClient{HTTPClient: http.Client{Transport: transport}}

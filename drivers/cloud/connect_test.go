@@ -138,6 +138,11 @@ func TestAV1ProviderSharesItsLogin(t *testing.T) {
 	m.acceptOnly("v1-3")
 	_, err = callNeutron(t, client)
 	assert.ErrorContains(t, err, "account locked")
+
+	v1.err = nil
+	require.NoError(t, v1.Reauthenticate("v1-2"))
+	_, err = callNeutron(t, client)
+	assert.NoError(t, err, "a token that v1 has got ends the pause")
 }
 
 func TestFromV1RefusesBadArguments(t *testing.T) {

@@ -40,7 +40,8 @@ type Credentials struct {
 	Token string `json:"-"`
 
 	// Region and Interface (public, the default; internal; admin) pick Neutron's
-	// address from the catalog. Endpoint gives it directly.
+	// address from the catalog. Interface may list several, separated by commas, in
+	// order of preference. Endpoint gives the address directly.
 	Region, Interface, Endpoint string
 
 	// CACertFile replaces the system's certificate authorities. CertFile and
@@ -48,6 +49,9 @@ type Credentials struct {
 	CACertFile, CertFile, KeyFile string
 	// Insecure accepts any server certificate.
 	Insecure bool
+
+	// These are for a catalog that lists Neutron under another type, or more than once.
+	serviceType, serviceName string
 }
 
 // String says who logs in where.
@@ -90,7 +94,7 @@ func checkURL(option, address string) error {
 // as a project's id and its name, and gophercloud refuses most such surplus.
 func (c Credentials) authOptions() (*gophercloud.AuthOptions, error) {
 	switch {
-	case c.ApplicationCredentialID != "" || c.ApplicationCredentialName != "":
+	case c.usesApplicationCredential():
 		return c.applicationCredentialLogin()
 	case c.Password != "":
 		return c.passwordLogin()
@@ -99,6 +103,10 @@ func (c Credentials) authOptions() (*gophercloud.AuthOptions, error) {
 	default:
 		return nil, errors.New("no password, application credential or token is set")
 	}
+}
+
+func (c Credentials) usesApplicationCredential() bool {
+	return c.ApplicationCredentialID != "" || c.ApplicationCredentialName != ""
 }
 
 func (c Credentials) applicationCredentialLogin() (*gophercloud.AuthOptions, error) {
@@ -126,7 +134,7 @@ func (c Credentials) passwordLogin() (*gophercloud.AuthOptions, error) {
 }
 
 func (c Credentials) user() *gophercloud.AuthOptions {
-	opts := &gophercloud.AuthOptions{AllowReauth: true, UserID: c.UserID}
+	opts := &gophercloud.AuthOptions{UserID: c.UserID}
 	if c.UserID == "" {
 		d := firstDomain(c.userDomain(), c.projectDomain())
 		opts.Username, opts.DomainID, opts.DomainName = c.Username, d.id, d.name
@@ -163,13 +171,19 @@ func firstDomain(preferred, fallback domain) domain {
 	return d
 }
 
-func (c Credentials) availability() (gophercloud.Availability, error) {
-	// Keystone v2 spelled them publicURL and so on, and many files still do.
-	name := strings.TrimSuffix(strings.ToLower(cmp.Or(c.Interface, "public")), "url")
-	switch a := gophercloud.Availability(name); a {
-	case gophercloud.AvailabilityPublic, gophercloud.AvailabilityInternal, gophercloud.AvailabilityAdmin:
-		return a, nil
-	default:
-		return "", fmt.Errorf("interface %q is not public, internal or admin", c.Interface)
+func (c Credentials) interfaces() ([]gophercloud.Availability, error) {
+	var all []gophercloud.Availability
+	for _, name := range splitList(c.Interface) {
+		// Keystone v2 spelled them publicURL and so on, and many files still do.
+		switch a := gophercloud.Availability(strings.TrimSuffix(strings.ToLower(name), "url")); a {
+		case gophercloud.AvailabilityPublic, gophercloud.AvailabilityInternal, gophercloud.AvailabilityAdmin:
+			all = append(all, a)
+		default:
+			return nil, fmt.Errorf("interface %q is not public, internal or admin", name)
+		}
 	}
+	if len(all) == 0 {
+		all = append(all, gophercloud.AvailabilityPublic)
+	}
+	return all, nil
 }

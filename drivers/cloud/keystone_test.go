@@ -34,7 +34,7 @@ func newMockCloud(t *testing.T) *mockCloud {
 	m := &mockCloud{onLogin: func() {}, onCall: func() {}}
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /v3/auth/tokens", m.login)
-	mux.HandleFunc("POST /identity/v3/auth/tokens", m.login)
+	mux.HandleFunc("POST /{prefix}/v3/auth/tokens", m.login)
 	mux.HandleFunc("GET /{endpoint}/v2.0/ports", m.listPorts)
 	m.Server = httptest.NewUnstartedServer(mux)
 	m.Config.ConnState = func(_ net.Conn, state http.ConnState) {
@@ -68,7 +68,9 @@ func (m *mockCloud) login(w http.ResponseWriter, r *http.Request) {
 	fmt.Fprintf(w, `{"token": {"catalog": [{"type": "network", "endpoints": [
 		{"interface": "public", "region": "north", "url": "%[1]s/north-public"},
 		{"interface": "internal", "region": "north", "url": "%[1]s/north-internal/v2.0"},
-		{"interface": "public", "region": "south", "url": "%[1]s/south-public/"}]}]}}`, m.URL)
+		{"interface": "public", "region": "south", "url": "%[1]s/south-public/"}]},
+		{"type": "network", "name": "edge", "endpoints": [{"interface": "public", "url": "%[1]s/edge"}]},
+		{"type": "sdn", "endpoints": [{"interface": "public", "url": "%[1]s/sdn"}]}]}}`, m.URL)
 }
 
 func (m *mockCloud) listPorts(w http.ResponseWriter, r *http.Request) {
@@ -121,6 +123,7 @@ func isolate(t *testing.T) {
 		}
 	}
 	t.Setenv("XDG_CONFIG_HOME", "")
+	t.Setenv("XDG_CONFIG_DIRS", t.TempDir())
 	t.Setenv("HOME", t.TempDir())
 	t.Chdir(t.TempDir())
 }

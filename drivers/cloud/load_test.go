@@ -120,9 +120,36 @@ clouds:
 			clouds: edited("      auth_url: $URL/v3\n", "") + "    profile: acme\n",
 			public: `public-clouds: {acme: {auth: {auth_url: "$URL"}}}`,
 		},
-		"internalURL":          {clouds: plainFile + "    endpoint_type: internalURL\n", endpoint: "north-internal"},
-		"a list of regions":    {clouds: plainFile + "    regions: [south, north]\n", endpoint: "south-public"},
-		"an endpoint override": {clouds: plainFile + "    network_endpoint_override: $URL/proxy\n", endpoint: "proxy"},
+		"internalURL":                                {clouds: plainFile + "    endpoint_type: internalURL\n", endpoint: "north-internal"},
+		"a list of regions":                          {clouds: plainFile + "    regions: [south, north]\n", endpoint: "south-public"},
+		"an endpoint override":                       {clouds: plainFile + "    network_endpoint_override: $URL/proxy\n", endpoint: "proxy"},
+		"a list in region_name":                      {clouds: plainFile + "    region_name: [south, north]\n", endpoint: "south-public"},
+		"Neutron's own region":                       {clouds: plainFile + "    region_name: north\n    network_region_name: south\n", endpoint: "south-public"},
+		"the first interface that exists":            {clouds: plainFile + "    interface: [admin, internal, public]\n", endpoint: "north-internal"},
+		"Neutron's own interface":                    {clouds: plainFile + "    interface: public\n    network-endpoint-type: internal\n", endpoint: "north-internal"},
+		"network_endpoint":                           {clouds: plainFile + "    network_endpoint: $URL/proxy\n", endpoint: "proxy"},
+		"a second service by type":                   {clouds: plainFile + "    network_service_type: sdn\n", endpoint: "sdn"},
+		"a second service by name":                   {clouds: plainFile + "    network_service_name: edge\n", endpoint: "edge"},
+		"a Keystone whose path looks like a version": {clouds: edited("/v3", "/dev1/v3")},
+		"Keystone v2's address":                      {clouds: edited("/v3", "/v2.0")},
+		"a cloud that only secure.yaml has":          {secure: plainFile},
+		"auth over the same key beside it":           {clouds: plainFile, secure: "clouds: {prod: {password: other}}"},
+		"a CA file that nothing needs":               {clouds: plainFile + "    cacert: missing.pem\n"},
+		"an unknown profile that nothing needs":      {clouds: plainFile + "    profile: acme\n    region_name: north\n"},
+		"a profile's regions, filled into its addresses": {
+			clouds: edited("      auth_url: $URL/v3\n", ""),
+			secure: "clouds: {prod: {profile: acme}}",
+			public: `public-clouds: {acme: {regions: [dev1, dev2], auth: {auth_url: "$URL/{region_name}"},
+  network_endpoint_override: "$URL/in-{region_name}"}}`,
+			endpoint: "in-dev1",
+		},
+		"the cloud's region over its profile's": {
+			clouds: plainFile + "    profile: acme\n    region_name: south\n",
+			public: "public-clouds: {acme: {regions: [north]}}", endpoint: "south-public",
+		},
+		"a region with a login of its own": {
+			clouds: edited("s3cret", "other") + "    regions: [{name: north, values: {auth: {password: s3cret}}}]\n",
+		},
 		"OS_REGION_NAME picks a region and its values": {
 			clouds:   plainFile + "    regions: [south, {name: north, values: {interface: internal}}]\n",
 			env:      "OS_REGION_NAME=north",
@@ -149,7 +176,7 @@ func TestEveryFormOfOpenrcLogsIn(t *testing.T) {
 		"saved on Windows":       {env: strings.ReplaceAll(base+"OS_PROJECT_ID=p1 ", " ", "\r ")},
 		"application credential": {env: credential + "OS_AUTH_URL=$URL", login: appCredential},
 		"application credential by name": {
-			env: base + "OS_APPLICATION_CREDENTIAL_NAME=pool OS_APPLICATION_CREDENTIAL_SECRET=x",
+			env: base + "OS_APPLICATION_CREDENTIAL_NAME=pool OS_APPLICATION_CREDENTIAL_SECRET=x OS_PASSWORD=",
 			login: `{"identity": {"methods": ["application_credential"],
 				"application_credential": {"name": "pool", "secret": "x", "user": {` + adaOfStaff + `}}}}`,
 		},
@@ -157,6 +184,14 @@ func TestEveryFormOfOpenrcLogsIn(t *testing.T) {
 			env: base + credential + "OS_PROJECT_ID=p1 OS_AUTH_TYPE=v3applicationcredential", login: appCredential,
 		},
 		"password sourced after an application credential": {env: base + credential + "OS_PROJECT_ID=p1 OS_AUTH_TYPE=password"},
+		"both, and no OS_AUTH_TYPE":                        {env: base + credential + "OS_PROJECT_ID=p1"},
+		"the cloud named envvars":                          {env: base + "OS_PROJECT_ID=p1 OS_CLOUD=envvars"},
+		"a list of regions":                                {env: base + "OS_PROJECT_ID=p1 OS_REGION_NAME=south,north", endpoint: "south-public"},
+		"OS_ENDPOINT_TYPE over OS_INTERFACE": {
+			env: base + "OS_PROJECT_ID=p1 OS_INTERFACE=public OS_ENDPOINT_TYPE=internalURL", endpoint: "north-internal",
+		},
+		"a project sourced after the system scope":     {env: base + "OS_PROJECT_ID=p1 OS_SYSTEM_SCOPE=all"},
+		"no variables but the password, and one cloud": {clouds: edited("password: s3cret", ""), env: "OS_PASSWORD=s3cret"},
 		"a token": {
 			env:   base + "OS_PROJECT_ID=p1 OS_AUTH_TYPE=token OS_TOKEN=t0",
 			login: `{"identity": {"methods": ["token"], "token": {"id": "t0"}}, "scope": {"project": {"id": "p1"}}}`,
@@ -210,6 +245,7 @@ func TestAPrivateCertificateIsTrustedOnlyWhenTheFileSaysSo(t *testing.T) {
 }
 
 func TestAFaultyCloudIsRefusedWithItsCause(t *testing.T) {
+	overTLS := edited("$URL", "https://127.0.0.1:1")
 	for cause, file := range map[string]string{
 		`which has the clouds ["test"]`:             edited("prod", "test"),
 		"clouds.yaml: yaml: line 2":                 edited("  prod", "\tprod"),
@@ -217,14 +253,27 @@ func TestAFaultyCloudIsRefusedWithItsCause(t *testing.T) {
 		`auth_url "keystone/v3" is not an http://`:  edited("$URL", "keystone"),
 		"no password, application credential":       edited("password: s3cret", "password:"),
 		"needs username or user_id":                 edited("username", "usrname"),
-		"application_credential_secret is not set":  plainFile + "      application_credential_id: ac1",
+		"application_credential_secret is not set":  edited("password: s3cret", "application_credential_id: ac1"),
 		`auth_type "v3oidcpassword" is not support`: plainFile + "    auth_type: v3oidcpassword",
 		`interface "private" is not`:                plainFile + "    interface: private",
 		`region_name "east"`:                        plainFile + "    region_name: east",
 		`verify "maybe" is not true or false`:       plainFile + "    verify: maybe",
-		"cacert: open missing.pem":                  plainFile + "    cacert: missing.pem",
-		"no PEM certificate":                        plainFile + "    cacert: ~/.config/openstack/clouds.yaml",
-		"key is set without cert":                   plainFile + "    key: client.key",
+		"cacert: open missing.pem":                  overTLS + "    cacert: missing.pem",
+		"no PEM certificate":                        overTLS + "    cacert: ~/.config/openstack/clouds.yaml",
+		"key is set without cert":                   overTLS + "    key: client.key",
+		"cacert: open absent.pem":                   plainFile + "    cacert: absent.pem\n    network_endpoint_override: https://127.0.0.1:1",
+		"system_scope without a project":            edited("project_id: p1", "system_scope: all"),
+		"domain_name without a project":             edited("project_id: p1", "domain_name: Staff"),
+		"trust_id and project_id are both set":      plainFile + "      trust_id: t1",
+		"project_id in line 7 is not a single":      edited("p1", "[p1, p2]"),
+		"password in line 6 is not a single":        edited("s3cret", "!s3cret"),
+		"starts with * refers to no anchor":         edited("s3cret", "*s3cret"),
+		"auth_url refers to {region_name}":          edited("/v3", "/{region_name}"),
+		`profile "acme" is in no clouds-public`:     plainFile + "    profile: acme",
+		"line 9: an item of regions":                plainFile + "    regions: [{name: north, interface: internal}]",
+		`but regions starts with "north"`:           plainFile + "    regions: [north, south]\n    region_name: south",
+		"endpoint_override names no service":        plainFile + "    endpoint_override: $URL/ironic",
+		"network_service_name":                      plainFile + "    network_service_name: quantum",
 		"but got 401":                               edited("s3cret", "wrong-s3cret"),
 	} {
 		t.Run(cause, func(t *testing.T) {
@@ -239,6 +288,18 @@ func TestAFaultyCloudIsRefusedWithItsCause(t *testing.T) {
 
 func TestNoCloudAndNoOpenrcIsErrNoCredentials(t *testing.T) {
 	isolate(t)
-	_, err := cloud.Load("")
-	assert.ErrorIs(t, err, cloud.ErrNoCredentials)
+	m := startMockCloud(t)
+	for _, file := range []string{"", plainFile + "  test: {}"} {
+		m.install(t, map[string]string{"clouds.yaml": file, "secure.yaml": ""})
+		_, err := cloud.Load("")
+		assert.ErrorIs(t, err, cloud.ErrNoCredentials)
+	}
+}
+
+func TestARegionLeftInTheShellDoesNotMoveACloud(t *testing.T) {
+	isolate(t)
+	startMockCloud(t).install(t, map[string]string{"clouds.yaml": plainFile + "    region_name: north"})
+	t.Setenv("OS_REGION_NAME", "south")
+	_, err := cloud.Load("prod")
+	assert.ErrorContains(t, err, `OS_REGION_NAME "south" is not among`)
 }

@@ -34,30 +34,49 @@ func newTransport(tlsConfig *tls.Config) *http.Transport {
 	}
 }
 
+// tlsConfig returns, with an error, a configuration that trusts no server.
 func (c Credentials) tlsConfig() (*tls.Config, error) {
-	config := &tls.Config{InsecureSkipVerify: c.Insecure} //nolint:gosec // Only when the user asks for it.
-	if c.CACertFile != "" {
-		pem, err := os.ReadFile(expandHome(c.CACertFile))
-		if err != nil {
-			return nil, fmt.Errorf("cacert: %w", err)
-		}
-		config.RootCAs = x509.NewCertPool()
-		if !config.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("cacert: no PEM certificate in %s", c.CACertFile)
-		}
+	roots, err := c.authorities()
+	if err == nil && cmp.Or(c.CertFile, c.KeyFile) != "" {
+		_, err = c.clientCertificate(nil)
 	}
-	if c.CertFile == "" && c.KeyFile != "" {
-		return nil, errors.New("key is set without cert")
+	if err != nil {
+		return &tls.Config{RootCAs: x509.NewCertPool()}, err
 	}
+	config := &tls.Config{RootCAs: roots, InsecureSkipVerify: c.Insecure} //nolint:gosec // Only when the user asks for it.
 	if c.CertFile != "" {
-		// One file may hold both.
-		pair, err := tls.LoadX509KeyPair(expandHome(c.CertFile), expandHome(cmp.Or(c.KeyFile, c.CertFile)))
-		if err != nil {
-			return nil, fmt.Errorf("client certificate %s: %w", c.CertFile, err)
-		}
-		config.Certificates = []tls.Certificate{pair}
+		// Reading it for each connection takes up a renewed certificate.
+		config.GetClientCertificate = c.clientCertificate
 	}
 	return config, nil
+}
+
+// authorities returns nil for the system's.
+func (c Credentials) authorities() (*x509.CertPool, error) {
+	if c.CACertFile == "" || c.Insecure {
+		return nil, nil
+	}
+	pem, err := os.ReadFile(expandHome(c.CACertFile))
+	if err != nil {
+		return nil, fmt.Errorf("cacert: %w", err)
+	}
+	roots := x509.NewCertPool()
+	if !roots.AppendCertsFromPEM(pem) {
+		return nil, fmt.Errorf("cacert: no PEM certificate in %s", c.CACertFile)
+	}
+	return roots, nil
+}
+
+func (c Credentials) clientCertificate(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+	if c.CertFile == "" {
+		return nil, errors.New("key is set without cert")
+	}
+	// One file may hold both.
+	pair, err := tls.LoadX509KeyPair(expandHome(c.CertFile), expandHome(cmp.Or(c.KeyFile, c.CertFile)))
+	if err != nil {
+		return nil, fmt.Errorf("client certificate %s: %w", c.CertFile, err)
+	}
+	return &pair, nil
 }
 
 func expandHome(path string) string {

@@ -33,20 +33,25 @@ func FromV1(v1 V1Provider, endpoint string, transport http.RoundTripper) (*gophe
 	}
 	provider := newProvider(transport)
 	provider.SetToken(v1.Token())
+	pacer := newPacer()
 	provider.ReauthFunc = func(ctx context.Context) error {
-		// v1's login takes no context, and must not hold up every caller for good.
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), loginTimeout)
-		defer cancel()
-		done := make(chan error, 1)
-		// Given the refused token, v1 skips the login if it already has a newer one.
-		go func() { done <- v1.Reauthenticate(provider.Token()) }()
-		select {
-		case err := <-done:
-			provider.SetToken(v1.Token())
-			return err
-		case <-ctx.Done():
-			return ctx.Err()
+		defer func() { provider.SetToken(v1.Token()) }()
+		refused := provider.Token()
+		if v1.Token() != refused {
+			pacer.reset() // v1 has logged in by itself
+			return nil
 		}
+		return pacer.try(ctx, func(ctx context.Context) error {
+			// v1's login takes no context, and must not hold up every caller for good.
+			done := make(chan error, 1)
+			go func() { done <- v1.Reauthenticate(refused) }()
+			select {
+			case err := <-done:
+				return err
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		})
 	}
 	return networkClient(provider, endpoint), nil
 }

@@ -5,15 +5,9 @@
 package kuryrconf
 
 import (
-	"fmt"
-	"io"
 	"maps"
-	"os"
 	"slices"
-	"strings"
 	"time"
-
-	"github.com/hashicorp/go-multierror"
 
 	"github.com/portpool/portpool/drivers/cloud"
 	"github.com/portpool/portpool/pool"
@@ -36,6 +30,8 @@ type Config struct {
 	// NamespaceSubnetPoolID and NamespaceRouterID are for a program that gives each
 	// namespace a network. They are set only if pod_subnets_driver is "namespace".
 	NamespaceSubnetPoolID, NamespaceRouterID string
+	// NamespaceMTU is network_device_mtu, for those networks. Zero leaves it to Neutron.
+	NamespaceMTU int
 	// SocketPath is the pool manager's sock_file, or empty if the file names none.
 	SocketPath string
 	// Credentials come from [neutron], and are nil if the file has none.
@@ -44,29 +40,9 @@ type Config struct {
 	Warnings []string
 }
 
-// Load reads a file. id becomes [pool.Config.ID], which Kuryr has no option for.
-// The error for a faulty file matches [pool.ErrInvalid] and names the section,
-// option and value of every fault.
-func Load(path, id string) (*Config, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	c, err := Parse(file, id)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return c, nil
-}
-
-// Parse is [Load] for text that is not in a file, such as a ConfigMap's.
-func Parse(text io.Reader, id string) (*Config, error) {
-	all, err := readINI(text)
-	if err != nil {
-		return nil, err
-	}
-	r := &reader{sections: all}
+func (s sections) config(id string) (*Config, error) {
+	r := &reader{sections: s}
+	r.refuseOtherFiles()
 	c := &Config{Pool: r.poolConfig(id), Spec: r.spec(), Credentials: r.credentials()}
 	c.DefaultVIF, c.Pooled = r.drivers()
 	c.Pool.NoPool = !c.Pooled[NeutronVIF] && !c.Pooled[NestedVLAN]
@@ -74,6 +50,7 @@ func Parse(text io.Reader, id string) (*Config, error) {
 		c.NodeSubnetIDs = r.nodeSubnets()
 	}
 	c.NamespaceSubnetPoolID, c.NamespaceRouterID = r.namespaceSubnets()
+	c.NamespaceMTU = r.count(r.option("neutron_defaults", "network_device_mtu"), 0)
 	c.SocketPath = r.option("pool_manager", "sock_file").value
 	r.warnOfIgnoredOptions()
 	c.Warnings = r.warnings
@@ -148,44 +125,6 @@ func (r *reader) namespaceSubnets() (subnetPoolID, routerID string) {
 		return r.word(subnetPool), r.word(r.option("namespace_subnet", "pod_router"))
 	}
 	return "", ""
-}
-
-func (r *reader) credentials() *cloud.Credentials {
-	section := "neutron"
-	options := r.authOptions(section)
-	if shared := r.option(section, "auth_section"); shared.value != "" {
-		section = strings.ToLower(shared.value)
-		if r.sections[section] == nil {
-			r.fault(shared, "the file has no such section")
-		}
-		maps.Copy(options, r.authOptions(section))
-	}
-	c, err := cloud.ParseOptions(options)
-	if err != nil {
-		r.faults = multierror.Append(r.faults, invalid("[%s] %v", section, err))
-	}
-	if c.AuthURL == "" && (c.Endpoint == "" || options["auth_type"] == "") {
-		if c.Password != "" || c.ApplicationCredentialSecret != "" {
-			r.fault(r.option(section, "auth_url"), "the other credentials need it")
-		}
-		return nil
-	}
-	return &c
-}
-
-func (r *reader) authOptions(section string) map[string]string {
-	options := map[string]string{}
-	for name := range r.sections[section] {
-		if name == "password" || name == "application_credential_secret" {
-			options[name] = r.sections.secret(section, name)
-		} else {
-			options[name] = r.sections.text(section, name)
-		}
-	}
-	if preferred := r.option(section, "valid_interfaces").list(); len(preferred) > 0 {
-		options["interface"] = preferred[0]
-	}
-	return options
 }
 
 const leftToProgram = "ignored; pods get the project, subnet and groups that the program asks for"

@@ -2,6 +2,7 @@ package kuryrconf_test
 
 import (
 	"os"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -119,6 +120,62 @@ func TestPasswordsReadAsInKuryr(t *testing.T) {
 	}
 }
 
+const login = "[neutron]\nauth_url = https://keystone.example\nusername = u\npassword = p\n"
+
+func TestNamesAndTagsMayHoldAHash(t *testing.T) {
+	c := parse(t, login+"project_name = Team #2\nregion_name = Hall #1 # why\n[neutron_defaults]\nresource_tags = a #1,b ; why")
+	assert.Equal(t, "Team #2", c.Credentials.ProjectName)
+	assert.Equal(t, "Hall #1", c.Credentials.Region)
+	assert.Equal(t, []string{"a #1", "b"}, c.Pool.Tags)
+	assert.Contains(t, c.Warnings[0], `project_name = "Team #2": as in Kuryr, all of this is the name`)
+}
+
+func TestReferencesNestAndACycleEnds(t *testing.T) {
+	c := parse(t, "[DEFAULT]\nzone = ${site.hall}-1\n[site]\nhall = north\n"+login+"region_name = $zone\nproject_name = $site.hall\nuser_id = $user_id")
+	assert.Equal(t, []string{"north-1", "north", "$user_id"}, []string{c.Credentials.Region, c.Credentials.ProjectName, c.Credentials.UserID})
+}
+
+func TestAuthSectionSuppliesTheLoginAndNeutronTheConnection(t *testing.T) {
+	c := parse(t, `[neutron]
+auth_section = shared
+project_id = stale
+region_name = north
+valid_interfaces = internal,public
+[shared]
+auth_url = https://keystone.example
+project_name = service
+region_name = south
+insecure = true`)
+	assert.Equal(t, &cloud.Credentials{
+		AuthURL: "https://keystone.example", ProjectName: "service", Region: "north", Interface: "internal,public",
+	}, c.Credentials)
+	assert.Contains(t, c.Warnings, `[shared] insecure = "true": ignored, as in Kuryr; set it in [neutron]`)
+}
+
+func TestADirectoryIsReadInOrderAndTheEnvironmentLast(t *testing.T) {
+	dir := t.TempDir()
+	_, err := kuryrconf.Load(dir, "blue")
+	assert.ErrorContains(t, err, "no *.conf file")
+
+	for name, text := range map[string]string{
+		"10-kuryr.conf": login + "[vif_pool]\nports_pool_min = 1\nports_pool_max = 30",
+		"20-site.conf":  "[vif_pool]\nports_pool_min = 2",
+		"30-old.conf~":  "[vif_pool]\nports_pool_min = 3",
+		".hidden.conf":  "[vif_pool]\nports_pool_batch = 4",
+	} {
+		require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
+	}
+	t.Setenv("OS_NEUTRON__PASSWORD", "'new' #1")
+	c, err := kuryrconf.Load(dir, "blue")
+	require.NoError(t, err)
+	assert.Equal(t, []int{2, 30, 10}, []int{c.Pool.Min, c.Pool.Max, c.Pool.Batch})
+	assert.Equal(t, "'new' #1", c.Credentials.Password)
+
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "40-bad.conf"), []byte("[neutron"), 0o600))
+	_, err = kuryrconf.Load(dir, "blue")
+	assert.ErrorContains(t, err, "40-bad.conf")
+}
+
 func TestDriversArePairedAsInKuryr(t *testing.T) {
 	for text, want := range map[string]struct {
 		fallback kuryrconf.VIF
@@ -174,7 +231,8 @@ func TestDriversThatChooseAPodsNetworkAreReportedAsIgnored(t *testing.T) {
 
 func TestNamespaceSubnetsAreReadOnlyWithTheirDriver(t *testing.T) {
 	const rest = "\n[namespace_subnet]\npod_subnet_pool=sp\npod_router=r\n[pool_manager]\nsock_file=/run/kuryr/manage.sock"
-	c := parse(t, "[kubernetes]\nvif_pool_driver=noop\npod_subnets_driver=namespace"+rest)
+	c := parse(t, "[neutron_defaults]\nnetwork_device_mtu=1380\n[kubernetes]\nvif_pool_driver=noop\npod_subnets_driver=namespace"+rest)
+	assert.Equal(t, 1380, c.NamespaceMTU)
 	assert.Equal(t, []string{"sp", "r", "/run/kuryr/manage.sock"}, []string{c.NamespaceSubnetPoolID, c.NamespaceRouterID, c.SocketPath})
 	assert.Empty(t, c.Warnings)
 
@@ -197,6 +255,9 @@ func TestAFaultNamesSectionOptionAndValue(t *testing.T) {
 		"[neutron_defaults]\npod_security_groups=a b":                      "separated by commas",
 		"[neutron]\nauth_type=v3kerberos":                                  `[neutron] auth_type "v3kerberos" is not supported`,
 		"[neutron]\nauth_section=login":                                    "no such section",
+		"[neutron]\nauth_url=https://k.example\nsystem_scope=all":          "[neutron] system_scope without a project",
+		"[DEFAULT]\nconfig_dir=/etc/kuryr/more":                            "config_dir",
+		"[Global]\nauth-url=https://k.example":                             "is a cloud.conf",
 		"[neutron]\npassword=s3cret":                                       "[neutron] auth_url (not set)",
 		"[neutron]\n\npassword s3cret":                                     "line 3 is not",
 		"[neutron]\n= s3cret":                                              "line 2 is not",

@@ -3,32 +3,34 @@ package kuryrconf
 import (
 	"errors"
 	"io"
-	"regexp"
+	"math"
 	"slices"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 	"gopkg.in/ini.v1"
+
+	"github.com/portpool/portpool/internal/textfile"
 )
-
-// maxFileSize is far above Kuryr's fully commented sample, which has some 50 kB.
-const maxFileSize = 4 << 20
-
-var lineEnd = regexp.MustCompile(`\r\n?|\n`)
 
 // sections holds raw values by section and option, both in lower case.
 type sections map[string]map[string]string
 
-func readINI(r io.Reader) (sections, error) {
-	data, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxFileSize+1))
-	if err != nil {
-		return nil, err
+func (s sections) set(section, name, value string) {
+	if s[section] == nil {
+		s[section] = map[string]string{}
 	}
-	if len(data) > maxFileSize {
-		return nil, invalid("the file is larger than %d MiB", maxFileSize>>20)
+	s[section][name] = value
+}
+
+// read lays a file over what was read before.
+func (s sections) read(r io.Reader) error {
+	text, err := textfile.Read(r)
+	if errors.Is(err, textfile.ErrTooLarge) {
+		return invalid("%v", err)
+	} else if err != nil {
+		return err
 	}
-	lines := unindent(lineEnd.Split(string(data), -1))
+	lines := unindent(strings.Split(text, "\n"))
 	// As in oslo.config, a password may hold " #" or end in a backslash.
 	file, err := ini.LoadSources(ini.LoadOptions{
 		Insensitive:                true,
@@ -38,27 +40,22 @@ func readINI(r io.Reader) (sections, error) {
 		AllowPythonMultilineValues: true,
 	}, []byte(strings.Join(lines, "\n")))
 	if err != nil {
-		return nil, syntaxError(err, lines)
+		return syntaxError(err, lines)
 	}
-
-	all := sections{}
 	for _, section := range file.Sections() {
 		name := strings.ToLower(strings.TrimSpace(section.Name()))
-		if all[name] == nil {
-			all[name] = map[string]string{}
-		}
 		for _, key := range section.Keys() {
-			all[name][strings.ReplaceAll(key.Name(), "-", "_")] = strings.TrimSpace(key.Value())
+			s.set(name, strings.ReplaceAll(key.Name(), "-", "_"), strings.TrimSpace(key.Value()))
 		}
 	}
-	return all, nil
+	return nil
 }
 
 // unindent leaves only continuation lines indented: those deeper than their
 // option. The library takes any indented line for one, and would silently read
 // a file pasted from a ConfigMap as a single value.
 func unindent(lines []string) []string {
-	const noOption = maxFileSize
+	const noOption = math.MaxInt
 	depth := noOption
 	for i, line := range lines {
 		text := strings.TrimSpace(line)
@@ -91,53 +88,4 @@ func syntaxError(err error, lines []string) error {
 		return invalid("line %d is not a [section], an option = value or a comment", i+1)
 	}
 	return invalid("a section has no name, or a quote is not closed; put a value that starts with ` in double quotes")
-}
-
-var (
-	trailingComment = regexp.MustCompile(`(?m)(^|[ \t])[#;].*$`)
-	reference       = regexp.MustCompile(`[$\\]\$|\$\w+|\$\{[\w.]+\}`)
-)
-
-// secret returns a value as oslo.config does, for which # starts no comment.
-func (s sections) secret(section, name string) string {
-	return s.expand(section, unquote(s[section][name]))
-}
-
-// text returns a value without the comments that people put after it.
-func (s sections) text(section, name string) string {
-	return s.expand(section, uncomment(s[section][name]))
-}
-
-// expand applies oslo.config's $name, ${section.name} and $$.
-func (s sections) expand(section, value string) string {
-	return reference.ReplaceAllStringFunc(value, func(match string) string {
-		if strings.HasSuffix(match, "$") {
-			return "$"
-		}
-		name := strings.ToLower(strings.Trim(match, "${}"))
-		places := []string{section, "default"}
-		if other, option, ok := strings.Cut(name, "."); ok {
-			places, name = []string{other}, option
-		}
-		for _, place := range places {
-			if target, ok := s[place][name]; ok {
-				return uncomment(target)
-			}
-		}
-		return match
-	})
-}
-
-func uncomment(value string) string {
-	if inner := unquote(value); inner != value {
-		return inner
-	}
-	return unquote(strings.TrimSpace(trailingComment.ReplaceAllString(value, "")))
-}
-
-func unquote(value string) string {
-	if n := len(value); n >= 2 && value[0] == value[n-1] && (value[0] == '"' || value[0] == '\'') {
-		return value[1 : n-1]
-	}
-	return value
 }
