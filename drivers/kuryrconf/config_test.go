@@ -120,10 +120,10 @@ func TestPasswordsReadAsInKuryr(t *testing.T) {
 	}
 }
 
-const login = "[neutron]\nauth_url = https://keystone.example\nusername = u\npassword = p\n"
+const plainLogin = "[neutron]\nauth_url = https://keystone.example\nusername = u\npassword = p\n"
 
 func TestNamesAndTagsMayHoldAHash(t *testing.T) {
-	c := parse(t, login+"project_name = Team #2\nregion_name = Hall #1 # why\n[neutron_defaults]\nresource_tags = a #1,b ; why")
+	c := parse(t, plainLogin+"project_name = Team #2\nregion_name = Hall #1 # why\n[neutron_defaults]\nresource_tags = a #1,b ; why")
 	assert.Equal(t, "Team #2", c.Credentials.ProjectName)
 	assert.Equal(t, "Hall #1", c.Credentials.Region)
 	assert.Equal(t, []string{"a #1", "b"}, c.Pool.Tags)
@@ -131,7 +131,7 @@ func TestNamesAndTagsMayHoldAHash(t *testing.T) {
 }
 
 func TestReferencesNestAndACycleEnds(t *testing.T) {
-	c := parse(t, "[DEFAULT]\nzone = ${site.hall}-1\n[site]\nhall = north\n"+login+"region_name = $zone\nproject_name = $site.hall\nuser_id = $user_id")
+	c := parse(t, "[DEFAULT]\nzone = ${site.hall}-1\n[site]\nhall = north\n"+plainLogin+"region_name = $zone\nproject_name = $site.hall\nuser_id = $user_id")
 	assert.Equal(t, []string{"north-1", "north", "$user_id"}, []string{c.Credentials.Region, c.Credentials.ProjectName, c.Credentials.UserID})
 }
 
@@ -158,7 +158,7 @@ func TestADirectoryIsReadInOrderAndTheEnvironmentLast(t *testing.T) {
 	assert.ErrorContains(t, err, "no *.conf file")
 
 	for name, text := range map[string]string{
-		"10-kuryr.conf": login + "[vif_pool]\nports_pool_min = 1\nports_pool_max = 30",
+		"10-kuryr.conf": plainLogin + "[vif_pool]\nports_pool_min = 1\nports_pool_max = 30",
 		"20-site.conf":  "[vif_pool]\nports_pool_min = 2",
 		"30-old.conf~":  "[vif_pool]\nports_pool_min = 3",
 		".hidden.conf":  "[vif_pool]\nports_pool_batch = 4",

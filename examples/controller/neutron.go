@@ -10,18 +10,22 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/portpool/portpool/drivers/cloud"
+	"github.com/portpool/portpool/drivers/kuryrconf"
 	"github.com/portpool/portpool/examples/controller/internal/inventory"
 	"github.com/portpool/portpool/examples/controller/internal/plan"
 	"github.com/portpool/portpool/neutronfake"
 	"github.com/portpool/portpool/pool"
 )
 
+// connectNeutron's client reads its file again before each login, and so follows a mounted Secret.
 func connectNeutron(ctx context.Context, o *options) (client *gophercloud.ServiceClient, err error) {
 	switch {
 	case o.fake:
 		return fakeNeutron(o), nil
+	case o.cloudConfig != "":
+		client, err = cloud.ConnectFunc(ctx, func() (cloud.Credentials, error) { return cloud.LoadCloudConf(o.cloudConfig) })
 	case o.conf.Credentials != nil && o.osCloud == "":
-		client, err = o.conf.Credentials.Connect(ctx)
+		client, err = cloud.ConnectFunc(ctx, func() (cloud.Credentials, error) { return kuryrCredentials(o.configFile) })
 	default:
 		client, err = cloud.Connect(ctx, o.osCloud)
 	}
@@ -29,6 +33,17 @@ func connectNeutron(ctx context.Context, o *options) (client *gophercloud.Servic
 		return nil, fmt.Errorf("connect to OpenStack: %w", err)
 	}
 	return client, nil
+}
+
+func kuryrCredentials(path string) (cloud.Credentials, error) {
+	conf, err := kuryrconf.Load(path, unnamed)
+	if err != nil {
+		return cloud.Credentials{}, err
+	}
+	if conf.Credentials == nil {
+		return cloud.Credentials{}, fmt.Errorf("%s has no credentials any more", path)
+	}
+	return *conf.Credentials, nil
 }
 
 func newPlanner(o *options, neutron *gophercloud.ServiceClient, cache, api client.Reader) (*plan.Planner, error) {

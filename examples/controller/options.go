@@ -28,6 +28,7 @@ type options struct {
 	// id is empty until run has found the default.
 	id                  string
 	kubeconfig, osCloud string
+	cloudConfig         string
 	fake                bool
 	podVIF, selector    string
 	prewarm             int
@@ -105,10 +106,11 @@ func (o *options) flags() *pflag.FlagSet {
 	f.Usage = func() { fmt.Print(usage, f.FlagUsages()) }
 	conf, spec, sizes := o.conf, &o.conf.Spec, &o.conf.Pool
 
-	f.StringVar(&o.configFile, "config-file", "", "a kuryr.conf `file`; flags win over it")
+	f.StringVar(&o.configFile, "config-file", "", "`path` of a kuryr.conf, or of a directory of *.conf files; flags win over it")
 	f.StringVar(&o.id, "id", "", "`name` that marks this deployment's ports and records (default: the UID of the namespace kube-system)")
 	f.StringVar(&o.kubeconfig, "kubeconfig", "", "kubeconfig `file` (default: $KUBECONFIG, ~/.kube/config, or the pod's service account)")
 	f.StringVar(&o.osCloud, "os-cloud", "", "`name` of a cloud in clouds.yaml (default: the config file's credentials, $OS_CLOUD, or openrc variables)")
+	f.StringVar(&o.cloudConfig, "cloud-config", "", "log in with cloud-provider-openstack's cloud.conf `file`")
 	f.BoolVar(&o.fake, "fake", false, "use an in-memory Neutron with one network")
 
 	f.StringSliceVar(&spec.SubnetIDs, "subnets", spec.SubnetIDs, "`ids` of the subnets that each give a pod an address")
@@ -165,6 +167,8 @@ func (o *options) complete() (err error) {
 	switch {
 	case o.id != "" && len(validation.IsDNS1123Label(o.id)) > 0:
 		return fmt.Errorf("--id %q must be up to 63 lower-case letters, digits and inner hyphens", o.id)
+	case o.cloudConfig != "" && o.osCloud != "":
+		return errors.New("give --cloud-config or --os-cloud, not both")
 	case o.fake && (o.migrate || o.policy.NetworkPerNamespace):
 		return errors.New("--fake works with neither --migrate-from-kuryr nor --namespace-subnet-pool")
 	case !o.fake && !o.policy.NetworkPerNamespace && conf.Spec.NetworkID == "" && len(conf.Spec.SubnetIDs) == 0:

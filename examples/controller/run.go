@@ -103,7 +103,7 @@ func assemble(ctx context.Context, o *options, mgr manager.Manager) error {
 			&nodes.Reconciler{Pool: pools, Planner: planner, Prewarm: o.prewarm},
 			&namespaces.Reconciler{
 				Cache: cache, Store: records, Pool: pools, Planner: planner, Events: events,
-				Networks: namespaces.Networks{Client: neutron, ProjectID: o.conf.Spec.ProjectID, SubnetPoolID: o.conf.NamespaceSubnetPoolID},
+				Networks: namespaces.Networks{Client: neutron, ProjectID: o.conf.Spec.ProjectID, SubnetPoolID: o.conf.NamespaceSubnetPoolID, MTU: o.conf.NamespaceMTU},
 				RouterID: o.conf.NamespaceRouterID, Prewarm: o.prewarm,
 			},
 		},

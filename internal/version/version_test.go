@@ -17,7 +17,7 @@ func TestOnlyTheVersionFlagEndsTheProgram(t *testing.T) {
 	}
 
 	assert.NoError(t, parse())
-	assert.ErrorContains(t, parse("--verison"), "unknown flag")
+	assert.ErrorContains(t, parse("--other"), "unknown flag")
 	assert.ErrorIs(t, parse("--version"), pflag.ErrHelp)
 	assert.Equal(t, "tool version v1.2.3\n", out.String())
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/gophercloud/gophercloud/v2"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/layer3/routers"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/mtu"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/subnetpools"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/networks"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
@@ -28,6 +29,8 @@ type Networks struct {
 	// ProjectID owns the networks. Empty means the credentials' project.
 	ProjectID    string
 	SubnetPoolID string
+	// MTU of zero is Neutron's default. A VM takes no subport with a larger MTU than its own.
+	MTU int
 }
 
 // networkName is the one that Kuryr uses.
@@ -41,7 +44,9 @@ func (n Networks) ensure(ctx context.Context, key Key, routerID string) (*subnet
 		return nil, err
 	}
 	if len(ids) == 0 {
-		network, err := networks.Create(ctx, n.Client, networks.CreateOpts{Name: key.networkName(), ProjectID: n.ProjectID}).Extract()
+		network, err := networks.Create(ctx, n.Client, mtu.CreateOptsExt{
+			CreateOptsBuilder: networks.CreateOpts{Name: key.networkName(), ProjectID: n.ProjectID}, MTU: n.MTU,
+		}).Extract()
 		if err != nil {
 			return nil, fmt.Errorf("create the network: %w", err)
 		}

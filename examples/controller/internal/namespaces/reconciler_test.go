@@ -142,3 +142,12 @@ func TestSomeoneElsesPortKeepsTheNetworkAndItsRecord(t *testing.T) {
 		assert.Equal(t, networkID, h.record().Spec.NetworkID)
 	})
 }
+
+func TestNetworkGetsTheConfiguredMTU(t *testing.T) {
+	scenario(t, func(t *testing.T, r *rig.Rig, h *harness) {
+		h.Networks.MTU = 1380
+		require.NoError(t, h.step())
+		network, _ := r.Neutron.Network(h.record().Spec.NetworkID)
+		assert.Equal(t, 1380, network.MTU)
+	})
+}

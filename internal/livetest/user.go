@@ -1,0 +1,48 @@
+package livetest
+
+import (
+	"context"
+
+	"github.com/google/uuid"
+	"github.com/gophercloud/gophercloud/v2"
+	"github.com/gophercloud/gophercloud/v2/openstack"
+	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/roles"
+	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/users"
+	"github.com/stretchr/testify/require"
+)
+
+// User is a throw-away Keystone user.
+type User struct {
+	AuthURL, ID, Password string
+
+	c        *Cloud
+	keystone *gophercloud.ServiceClient
+}
+
+// User makes a user who has the role in ProjectID.
+func (c *Cloud) User(role string) *User {
+	c.t.Helper()
+	ctx := c.t.Context()
+	keystone, err := openstack.NewIdentityV3(c.api.ProviderClient, gophercloud.EndpointOpts{})
+	require.NoError(c.t, err)
+	u := &User{AuthURL: keystone.Endpoint, Password: uuid.NewString(), c: c, keystone: keystone}
+	made, err := users.Create(ctx, keystone, users.CreateOpts{Name: "livetest-" + uuid.NewString(), Password: u.Password}).Extract()
+	require.NoError(c.t, err)
+	u.ID = made.ID
+	c.t.Cleanup(func() { require.NoError(c.t, users.Delete(context.WithoutCancel(ctx), keystone, u.ID).Err) })
+
+	page, err := roles.List(keystone, roles.ListOpts{Name: role}).AllPages(ctx)
+	require.NoError(c.t, err)
+	found, err := roles.ExtractRoles(page)
+	require.NoError(c.t, err)
+	require.Len(c.t, found, 1, "roles named %q", role)
+	require.NoError(c.t, roles.Assign(ctx, keystone, found[0].ID, roles.AssignOpts{UserID: u.ID, ProjectID: c.ProjectID}).Err)
+	return u
+}
+
+// ChangePassword sets a new Password, which also revokes the user's tokens.
+func (u *User) ChangePassword() {
+	u.c.t.Helper()
+	u.Password = uuid.NewString()
+	require.NoError(u.c.t, users.Update(u.c.t.Context(), u.keystone, u.ID, users.UpdateOpts{Password: u.Password}).Err)
+}
