@@ -15,8 +15,9 @@ type claim struct {
 	// port is set from the moment one is chosen; granted, once it is ready.
 	port    *port
 	granted bool
-	// restored says that the lease comes from the record, not from an Acquire.
-	restored bool
+	// restored says that the lease comes from the record, not from an Acquire, and
+	// unseen that its port has not been read since another Manager handed it out.
+	restored, unseen bool
 	// listed says that Config.Held has listed it, and unused that no caller was given it.
 	listed, unused bool
 	ending ending
@@ -115,7 +116,7 @@ func (l *ledger) forget(c *claim) {
 	if c.port != nil && c.port.state == gone && l.lost[c.port.ID] == c {
 		delete(l.lost, c.port.ID)
 	}
-	if l.releasedSince != nil && c.ending != byRecord {
+	if l.releasedSince != nil && c.granted && c.ending != byRecord {
 		l.releasedSince[c.owner] = l.tick()
 	}
 }

@@ -46,6 +46,8 @@ func (l *ledger) classify(p *port, seen *Observation) classification {
 		return classification{condition: unusable, why: seen.Spoiled}
 	case errors.Is(seen.Defect, ErrNotReady):
 		return classification{condition: unsettled, why: seen.Defect.Error()}
+	case p.moved && l.mayLag(p, l.now) && (seen.Spec.Host != p.spec.Host || seen.Port.VLAN != p.VLAN):
+		return classification{condition: unsettled, why: "it is not shown as it was just placed"}
 	case l.isPlugged(p, seen):
 		return classification{condition: unsettled, why: "it is still plugged"}
 	case p.doomed || p.singleUse && !p.fresh:
@@ -65,9 +67,13 @@ func (l *ledger) classify(p *port, seen *Observation) classification {
 	return l.differences(p, seen, mark)
 }
 
+// differences also undoes the Manager's own writes, which a lagging read may not show.
 func (l *ledger) differences(p *port, seen *Observation, mark string) classification {
 	var change Change
 	differs := slices.Clone(seen.Residue)
+	if p.customized && len(differs) == 0 {
+		differs = append(differs, "attributes")
+	}
 	change.Scrub = len(differs) > 0
 	if seen.Name != IdleName {
 		change.Name, differs = new(IdleName), append(differs, "name")
@@ -75,10 +81,10 @@ func (l *ledger) differences(p *port, seen *Observation, mark string) classifica
 	if seen.Description != mark {
 		change.Description, differs = new(mark), append(differs, "description")
 	}
-	if filter := p.home.spec.filter(); !filter.equal(seen.Spec.filter()) {
+	if filter := p.home.spec.filter(); !filter.equal(seen.Spec.filter()) || !p.hasGroups(filter) {
 		change.Filter, differs = new(filter), append(differs, "security")
 	}
-	if tags := l.tagsOf(p); !slices.Equal(tags, sortedSet(seen.Tags)) {
+	if tags := l.tagsOf(p); !slices.Equal(tags, sortedSet(seen.Tags)) || p.retagged {
 		change.Tags, differs = new(append([]string{}, tags...)), append(differs, "tags")
 	}
 	if len(differs) == 0 {

@@ -35,8 +35,9 @@ func newDrainer(l *ledger, d *deleter, le *lessor, f *filler) *drainer {
 	return &drainer{ledger: l, deleter: d, lessor: le, filler: f}
 }
 
+// await dooms a port too, in case the record gives it back to an owner for a while.
 func (d *drain) await(p *port) {
-	if !d.awaited[p] {
+	if p.doomed = true; !d.awaited[p] {
 		d.awaited[p], d.ports = true, append(d.ports, p)
 	}
 }
@@ -63,7 +64,6 @@ func (dr *drainer) drain(sel Selector) *future {
 			a.drains = append(a.drains, d.sel)
 		case a.pool == nil || a.pool.retired:
 			if p := a.claim.port; p != nil {
-				p.doomed = true
 				d.await(p)
 			}
 			dr.lessor.refuse(a, ErrDrained)
@@ -88,9 +88,13 @@ func (dr *drainer) retire(d *drain, p *keyedPool) {
 		dr.deleter.retryNow(port)
 		d.await(port)
 	}
+	for port := range p.ports[setAside].all() {
+		if port.needsVerifying() {
+			d.await(port)
+		}
+	}
 	for port := range p.ports[leased].all() {
 		if port.claim.releasing != nil {
-			port.doomed = true
 			d.await(port)
 		}
 	}

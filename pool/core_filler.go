@@ -27,17 +27,16 @@ type filler struct {
 	sightings []sighting
 	headroom  headroom.Book
 	shortages []*shortage
-	// evictedFor has the ports whose address a pool waits for.
-	evictedFor map[*port]*keyedPool
 	// stalled has the pools that hold back for the sake of others.
 	stalled []*keyedPool
-	// budgetSpent says that some of them do so for the idle budget.
-	budgetSpent bool
+	// budgetSpent says that some of them do so for the idle budget, and evicting
+	// that some wait for the delete of a port that has their address.
+	budgetSpent, evicting bool
 	budgetTimer timer
 }
 
 func newFiller(l *ledger, d *deleter, r *recycler, le *lessor, im *importer, g *guard) *filler {
-	f := &filler{ledger: l, deleter: d, recycler: r, lessor: le, importer: im, guard: g, evictedFor: map[*port]*keyedPool{}}
+	f := &filler{ledger: l, deleter: d, recycler: r, lessor: le, importer: im, guard: g}
 	f.budgetTimer.Value = f.shiftBudget
 	return f
 }

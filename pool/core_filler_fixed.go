@@ -39,12 +39,13 @@ func (f *filler) clearWay(p *keyedPool) {
 		case port.state == setAside, port.state == leased && c.releasing == nil && (c.granted || port.home == p):
 			f.refuseHeld(p, port)
 			return
-		case port.state == leased:
+		case port.state == leased, port.fresh && port.singleUse && port.state != deleting:
 			// It is between owners. Look again once that is over.
-			port.doomed = port.doomed || c.releasing != nil
+			port.doomed = port.doomed || c != nil && c.releasing != nil
 			f.lookAgainAt(p)
 		default:
-			f.evictedFor[port] = p
+			f.evicting = true
+			f.stall(p)
 			if f.evict(port); port.inherited || f.deleter.lastErr(port) != nil {
 				f.lookAgainAt(p)
 			}

@@ -270,9 +270,9 @@ func (f *filler) roomFreed(freed *port) {
 			f.wakeStalled()
 		}
 	}
-	if p := f.evictedFor[freed]; p != nil {
-		delete(f.evictedFor, freed)
-		f.markPool(p)
+	if f.evicting {
+		f.evicting = false
+		f.wakeStalled()
 	}
 }
 

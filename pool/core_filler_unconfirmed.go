@@ -163,7 +163,10 @@ func (f *filler) claimOrImport(seen *Observation, found *comparison) {
 // confirms reports whether a port looks just as an unconfirmed create would have left it.
 func (f *filler) confirms(seen *Observation, u *unconfirmedCreate) bool {
 	want := u.target.Spec
-	if !u.couldHaveMade(seen) || f.lost[seen.Port.ID] != nil || seen.Name != IdleName ||
+	if _, wasKnown := f.tombstones[seen.Port.ID]; wasKnown || f.lost[seen.Port.ID] != nil || seen.Age > f.now.Sub(u.placed) {
+		return false
+	}
+	if !u.couldHaveMade(seen) || seen.Name != IdleName ||
 		seen.Description != f.cfg.markFor(u.target.Driver, made, u.pool.key.isFixed()) {
 		return false
 	}
@@ -171,7 +174,10 @@ func (f *filler) confirms(seen *Observation, u *unconfirmedCreate) bool {
 		return false
 	}
 	if u.pool.key.isFixed() {
-		return u.pool.identity.isOf(seen.Port)
+		// A port with a chosen MAC may happen to get the address that another owner chose.
+		return u.pool.identity.isOf(seen.Port) && !slices.ContainsFunc(f.unconfirmed, func(other *unconfirmedCreate) bool {
+			return other.pool.key.isFixed() && other.pool.key.fixed != u.pool.key.fixed && other.pool.identity.isOf(seen.Port)
+		})
 	}
 	return seen.Spec.ProjectID == want.ProjectID && want.filter().equal(seen.Spec.filter()) &&
 		(seen.Defect != nil && len(seen.Port.Addresses) == 0 || seen.Spec.Host == want.Host || u.target.NeedsAttach) &&

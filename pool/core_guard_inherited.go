@@ -48,11 +48,10 @@ func (g *guard) verify(p *port) {
 
 // recovered follows the first read of the record.
 func (g *guard) recovered() {
-	if in := &g.inherited; !g.namesAreRecord() {
-		in.nextRead, in.probation = g.now.Add(min(secondLook, g.cfg.CoolDown)), g.now.Add(2*g.cfg.CallTimeout)
-		if len(g.ports) > 0 {
-			g.timers.SetBy(&in.timer, g.now.Add(secondLook))
-		}
+	in := &g.inherited
+	in.nextRead, in.probation = g.now.Add(min(secondLook, g.cfg.CoolDown)), g.now.Add(2*g.cfg.CallTimeout)
+	if !g.namesAreRecord() && len(g.ports) > 0 {
+		g.timers.SetBy(&in.timer, g.now.Add(secondLook))
 	}
 }
 
@@ -130,7 +129,7 @@ func (g *guard) reviewUnlisted() {
 		for _, state := range []portState{quarantined, cleaning, deleting, setAside} {
 			for p := range home.ports[state].all() {
 				switch {
-				case !p.needsVerifying() || p.unmarked || p.forfeit || p.missing:
+				case !p.needsVerifying() || p.unmarked || p.forfeit || p.explained || p.missing:
 				case !g.statusShowsUse(p):
 					inPool++
 				case p.Active:
@@ -194,6 +193,10 @@ func (g *guard) decide(p *port, seen *Observation) {
 	switch {
 	case seen.TakenBy != "":
 		g.setAside(p, "it is attached to "+seen.TakenBy)
+	case p.home == g.outside && isOurs && seen.Defect == nil && seen.Spoiled == "":
+		// It was half made when it was found.
+		g.move(p, gone)
+		g.importer.importPort(seen, &comparison{})
 	case p.forfeit:
 		g.pass(p, seen)
 	case g.isPlugged(p, seen):
@@ -217,7 +220,7 @@ func (g *guard) setAside(p *port, why string) {
 }
 
 func (g *guard) pass(p *port, seen *Observation) {
-	p.verified = true
+	p.verified, p.explained = true, true
 	switch {
 	case p.state == deleting, p.forfeit && g.isPlugged(p, seen), p.home == g.outside:
 		if seen.Port.isSubport() {

@@ -173,7 +173,7 @@ func (l *ledger) isBadNews(c *claim, seen *Observation) bool {
 	if seen.Defect != nil {
 		return c.fault == nil && !errors.Is(seen.Defect, ErrNotReady) && !c.port.hostUnsure
 	}
-	return c.alteration == nil && !c.port.hostUnsure && cutOff(c.plugged(), seen) != ""
+	return c.alteration == nil && !c.unseen && !c.port.hostUnsure && cutOff(c.plugged(), seen) != ""
 }
 
 // reviewMissing puts the brake on or takes it off, and reports whether it is on.

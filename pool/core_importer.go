@@ -110,7 +110,10 @@ func (im *importer) importPort(seen *Observation, found *comparison) {
 		im.give(Holding{Owner: seen.Name, PortID: id}, seen, nil, found)
 	case why != "":
 		if found.found(ActionDelete, seen.Handle, "", why) {
-			im.distrust(im.enterFound(seen, from, deleting))
+			// Another Manager may be about to finish it.
+			p := im.enterFound(seen, from, deleting)
+			im.distrust(p)
+			im.wait(p, deleting, min(secondLook, im.cfg.CoolDown))
 		}
 	case found.adoptable[id] && found.found(ActionAdopt, seen.Handle, "", ""),
 		!found.adoptable[id] && found.found(ActionTakeIn, seen.Handle, "", ""):
@@ -126,12 +129,14 @@ func whyUnusable(seen *Observation) string {
 }
 
 func (im *importer) quarantineFound(p *port, seen *Observation) {
-	if im.distrust(p); p.home == im.outside || p.singleUse {
+	im.distrust(p)
+	// A release writes the name, so a port that has not changed since has had its rest.
+	p.rested = im.namesAreRecord() && seen.Age >= im.cfg.CoolDown
+	if p.home == im.outside || p.singleUse {
+		im.quarantine(p)
 		im.discard(p)
 		return
 	}
-	// A release writes the name, so a port that has not changed since has had its rest.
-	p.rested = im.namesAreRecord() && seen.Age >= im.cfg.CoolDown
 	if p.rested && im.cfg.CoolDown == 0 && im.classify(p, seen).condition == clean {
 		im.stock(p)
 		p.uninspected = true
@@ -198,6 +203,10 @@ func (im *importer) bringBack(c *claim, seen *Observation, found *comparison) {
 // has cut its port off, and repairs what the Manager itself wrote to it.
 func (im *importer) takeInLeased(c *claim, seen *Observation, found *comparison) {
 	p := c.port
+	if c.unseen && !found.dry {
+		im.observe(p, seen)
+		c.unseen, p.groupsUnsure = false, false
+	}
 	switch {
 	case errors.Is(seen.Defect, ErrNotReady):
 		return

@@ -118,7 +118,7 @@ func (im *importer) give(h Holding, seen *Observation, r *record, found *compari
 	known := im.ports[h.PortID]
 	switch {
 	case r != nil && r.contradictsItself(h), known != nil && known.claimants > 0,
-		holder != nil && !isOutdated(holder), c != nil && (c.granted || c.port != nil) && !isOutdated(c):
+		holder != nil && !isOutdated(holder), c != nil && (c.granted || c.port != nil && c.port.origin == lent) && !isOutdated(c):
 		im.dispute(h, seen, found)
 		return
 	case seen == nil && known == nil:
@@ -160,6 +160,9 @@ func (im *importer) restore(h Holding, seen *Observation, found *comparison) {
 	case p != nil && !p.isPlaceholder():
 		p.inherited, p.verified, p.fresh, p.lastOwner = false, false, false, ""
 		im.move(p, leased)
+		if c.unseen, p.groupsUnsure = true, true; seen == nil {
+			im.reconcileBy(im.now.Add(secondLook))
+		}
 	case seen != nil && p == nil:
 		p = im.enterFound(seen, im.originOf(seen, found), leased)
 	default:

@@ -90,7 +90,7 @@ func (l *ledger) maxLag() time.Duration { return l.cfg.CallTimeout / 2 }
 
 // mayLag reports whether a read begun at that time may show a port as it was before we made or bound it.
 func (l *ledger) mayLag(p *port, readBegan time.Time) bool {
-	return p.placed != 0 && readBegan.Before(time.Unix(p.placed, 0).Add(l.maxLag()))
+	return p.placed != 0 && readBegan.Before(time.Unix(p.placed+1, 0).Add(l.maxLag()))
 }
 
 // enter adds a port that the ledger does not have.
@@ -217,15 +217,19 @@ func (l *ledger) stock(p *port) {
 	l.move(p, idle)
 }
 
-// discard has a port deleted.
+// discard has a port deleted. One in quarantine sits that out first, since another
+// Manager may still be handing it out.
 func (l *ledger) discard(p *port) {
-	if p.state != deleting && p.state != gone {
+	switch {
+	case p.state == quarantined && p.timer.Pending() && !p.rested:
+		l.wait(p, deleting, p.timer.Due().Sub(l.now))
+	case p.state != deleting && p.state != gone:
 		l.move(p, deleting)
 	}
 }
 
 // distrust has the guard look at a port before it is reset or deleted.
-func (l *ledger) distrust(p *port) { p.inherited, p.verified = true, false }
+func (l *ledger) distrust(p *port) { p.inherited, p.verified, p.explained = true, false, false }
 
 // markMissing notes that a read did not show a port.
 func (l *ledger) markMissing(p *port) {

@@ -66,6 +66,8 @@ func (l *lessor) verifyLease(a *pendingAcquire) operation {
 			} else {
 				done(fmt.Errorf("port %s is not shown by Neutron", p.ID))
 			}
+		case l.mayLag(p, l.now) && l.isBadNews(a.claim, seen):
+			done(fmt.Errorf("port %s is not shown as it was just placed", p.ID))
 		case seen.Defect != nil:
 			done(seen.Defect)
 		case cutOff(p.handle(), seen) != "":

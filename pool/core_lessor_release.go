@@ -2,6 +2,7 @@ package pool
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/portpool/portpool/pool/internal/sched"
 )
@@ -70,7 +71,9 @@ func (l *lessor) release(c *claim) {
 
 // portChanged ends a release that waited for a port to be deleted.
 func (l *lessor) portChanged(p *port) {
-	if c := p.claim; p.state == gone && c != nil && c.releasing != nil && c.disputeIsOver() {
+	c := p.claim
+	isAwaited := func(other *port) bool { return other.claim == c && other.state != gone }
+	if p.state == gone && c != nil && c.releasing != nil && !slices.ContainsFunc(c.disputed, isAwaited) {
 		l.dismiss(c, nil)
 	}
 }

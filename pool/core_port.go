@@ -68,6 +68,8 @@ type port struct {
 	named bool
 	// singleUse says that its owner chose its addresses or MAC.
 	singleUse bool
+	// customized and retagged say that it has a lease's attributes or tags, until they are reset.
+	customized, retagged bool
 	// tainted says that a write to it may still land, so it must never pass to
 	// another owner. doomed is any other reason to delete it rather than reuse it.
 	tainted, doomed bool
@@ -76,11 +78,15 @@ type port struct {
 	// hostUnsure says that a binding of unknown outcome may yet move it, and
 	// groupsLate that such an update may yet change its groups.
 	hostUnsure, groupsLate bool
+	// moved says that the Manager has bound it since it was made.
+	moved bool
 	// fresh says that it comes from one of our creates and has not been idle yet.
 	fresh bool
 	// inherited says that the Manager did not see its last user release it, and
 	// verified that the guard has just found it free all the same.
 	inherited, verified bool
+	// explained says that the guard has passed it before, so that it is no sign of a mass loss.
+	explained bool
 	// rested says that it had been free for a whole cool-down when it was found.
 	rested bool
 	// uninspected says that only a listing has shown it clean, so it is read before it is handed out.

@@ -80,7 +80,7 @@ func (r *reconciler) sweepInBackground() {
 		r.reconcileBy(r.now.Add(secondLook))
 	case r.now.Before(r.restUntil):
 		r.reconcileBy(r.restUntil)
-	case slices.ContainsFunc(r.queue, func(s *sweep) bool { return s.background && s.began == 0 }):
+	case slices.ContainsFunc(r.queue, func(s *sweep) bool { return s.background && s.progress == nil }):
 	default:
 		r.enqueue(&sweep{background: true}, func(err error) {
 			if err != nil {

@@ -217,6 +217,11 @@ func (s *sweep) check(p *port, seen *Observation) {
 		s.markFound(p)
 	}
 	switch {
+	case p.state == leased && s.wasPassedOn(p.claim, seen):
+		if !s.dry {
+			s.importer.supersede(p.claim, p.ID)
+			s.importer.give(Holding{Owner: seen.Name, PortID: p.ID}, seen, nil, &s.comparison)
+		}
 	case p.state == leased && p.claim.isHeld():
 		s.checkLeased(p.claim, seen)
 	case p.state == idle && !wasMissing:
@@ -226,6 +231,13 @@ func (s *sweep) check(p *port, seen *Observation) {
 	case p.state == setAside && p.needsVerifying():
 		s.found(ActionSetAside, seen.Handle, "", "a pod may be using it, though no owner is known")
 	}
+}
+
+// wasPassedOn reports that a restored lease's port has another owner's name. Soon
+// after a start that is no drift to repair, but the work of the Manager before.
+func (s *sweep) wasPassedOn(c *claim, seen *Observation) bool {
+	return s.namesAreRecord() && c.isHeld() && c.asked == 0 && seen.Name != c.owner && namesAnOwner(seen) &&
+		s.lastSuccess.Before(s.guard.inherited.probation)
 }
 
 // checkLeased reports bad news at once, but leaves it to the guard to believe it.

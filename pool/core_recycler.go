@@ -83,6 +83,7 @@ func (r *recycler) dispose(p *port, seen *Observation) (defect error) {
 	}
 	if finding.condition != unsettled {
 		r.observe(p, seen)
+		p.groupsUnsure = finding.change.Filter != nil
 	}
 	switch finding.condition {
 	case clean:

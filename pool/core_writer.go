@@ -84,11 +84,11 @@ func (w *writer) update(wr write, change Change, attributes *Attributes) operati
 			return &job{call: &updateCall{p.handle(), change, attributes}, apply: func(err error) {
 				switch {
 				case err == nil:
-					w.updated(p, change)
+					w.updated(p, change, attributes)
 				case !mayStillLand(err):
 					p.groupsUnsure = wasUnsure
 					w.failed(p, err)
-				case p.claim == nil && change == Change{Tags: change.Tags}:
+				case attributes == nil && change == Change{Tags: change.Tags}:
 					// Should it land late, it writes the tags that every port has.
 				default:
 					p.groupsLate = p.groupsLate || change.Filter != nil
@@ -100,12 +100,18 @@ func (w *writer) update(wr write, change Change, attributes *Attributes) operati
 	}
 }
 
-func (w *writer) updated(p *port, change Change) {
+func (w *writer) updated(p *port, change Change, attributes *Attributes) {
 	if change.Name != nil {
 		p.named = *change.Name != IdleName
 	}
 	if change.Description != nil {
 		p.unmarked = false
+	}
+	if change.Scrub || attributes != nil {
+		p.customized = !attributes.isEmpty()
+	}
+	if change.Tags != nil {
+		p.retagged = attributes != nil
 	}
 	if change.Filter != nil {
 		p.setSpec(p.spec.withFilter(*change.Filter))
@@ -153,7 +159,7 @@ func (w *writer) bound(p *port, seen *Observation) {
 		seen.Port.Active = p.Active && seen.Spec.Host == p.spec.Host
 	}
 	w.observeLeased(p, seen)
-	p.placed = w.now.Unix()
+	p.placed, p.moved = w.now.Unix(), true
 	c := p.claim
 	if c == nil || p.state != leased {
 		return

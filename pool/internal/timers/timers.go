@@ -20,6 +20,9 @@ type Timer[T any] struct {
 // Pending reports whether the timer is set and has not fired.
 func (t *Timer[T]) Pending() bool { return t.slot != 0 }
 
+// Due returns the time that the timer was last set to.
+func (t *Timer[T]) Due() time.Time { return t.due }
+
 // Heap fires timers by their time, and those of one time in the order they were
 // set. Its zero value is empty.
 type Heap[T any] struct {
