@@ -136,7 +136,9 @@ func (f *filler) deliver(o *order, created []Observation) {
 			f.bornActive[p.kind()] = seen.Port.Active
 		}
 		if o.target.NeedsAttach && seen.Spoiled == "" && (len(seen.Port.Addresses) > 0 || errors.Is(seen.Defect, ErrNotReady)) {
-			f.pin(p)
+			if f.pin(p); errors.Is(seen.Defect, ErrBinding) {
+				seen.Defect = nil // a search has found it on no trunk, which the attach mends
+			}
 			loose = append(loose, loosePort{p, *seen, o})
 		} else {
 			o.tally(f.recycler.dispose(p, seen))

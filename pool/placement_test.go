@@ -268,12 +268,12 @@ func TestHostWithoutASegmentIsErrBindingAndStrandsNoAddress(t *testing.T) {
 	})
 }
 
-func TestBindNeedsALeaseOnABareMetalPort(t *testing.T) {
+func TestBindNeedsALeaseAndCannotUnplaceASubport(t *testing.T) {
 	onVM(t, func(t *testing.T, r *rig) {
 		r.start()
 		lease := r.acquire("a")
 
-		assert.ErrorIs(t, r.bindErr("a", r.addHost()), pool.ErrUnsupported)
+		assert.ErrorIs(t, r.bindErr("a", ""), pool.ErrUnsupported)
 		assert.ErrorIs(t, r.bindErr("nobody", r.spec.Host), pool.ErrUnknownOwner)
 		assert.ErrorIs(t, r.ask("b", r.specOn("")).result(), pool.ErrUnsupported)
 		r.assertHolds(lease)

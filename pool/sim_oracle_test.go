@@ -16,7 +16,7 @@ func (p *pod) checkUnharmed() {
 	case port.deletedByIntruder:
 	case port.deleted:
 		p.violate("harmed pod: %s was deleted under %s", port.id, p.Owner)
-	case !p.held && port.name != p.Owner:
+	case !p.held && port.name != p.Owner && (p.deception != twoLeaders || port.name != IdleName):
 		p.violate("harmed pod: %s runs on %s, which Neutron records as %q", p.Owner, port.id, port.name)
 	case !slices.Contains(p.hosts, port.host):
 		p.violate("harmed pod: %s of %s is on host %q", port.id, p.Owner, port.host)
