@@ -23,9 +23,8 @@ var (
 	simSeeds     = flag.Uint64("seeds", quickSeeds, "how many seeds to simulate")
 	simFirstSeed = flag.Uint64("first-seed", 1, "the first of them")
 	simReplay    = flag.Uint64("replay", 0, "print the trace of this seed, and run no other")
+	simKeepGoing = flag.Bool("keep-going", false, "run the remaining seeds after one has failed")
 )
-
-const maxFailedSeeds = 20
 
 func TestSimulation(t *testing.T) {
 	if *simReplay != 0 {
@@ -35,7 +34,7 @@ func TestSimulation(t *testing.T) {
 		return
 	}
 	total, failed := map[string]int{}, 0
-	for seed := *simFirstSeed; seed < *simFirstSeed+*simSeeds && failed < maxFailedSeeds; seed++ {
+	for seed := *simFirstSeed; seed < *simFirstSeed+*simSeeds && (failed == 0 || *simKeepGoing); seed++ {
 		s := simulate(seed, false)
 		for what, n := range s.tally {
 			total[what] += n

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -31,6 +33,7 @@ func (w *world) runPods(d dice, slot int) {
 		if w.cloud.trunks[req.Host] == "" && d.chance(0.03) {
 			req.Host = unknownHost
 		}
+		w.customize(d, &req)
 		t := w.newTenant(d, req)
 		if err := t.acquire(); err != nil {
 			// After a plain error there is nothing to release.
@@ -45,6 +48,56 @@ func (w *world) runPods(d dice, slot int) {
 		w.forsaken[t.Owner] = true
 		if t.leave(release, d.patience()) && d.chance(0.3) {
 			life-- // the name comes back
+		}
+	}
+}
+
+var chosenMAC = net.HardwareAddr{2, 0, 0, 0, 0, 1}
+
+// customize has some pods choose an address, a MAC or attributes, or ask for a verified port.
+func (w *world) customize(d dice, req *pool.Request) {
+	req.Verify = d.chance(0.1)
+	if d.chance(0.1) {
+		req.Attributes = &pool.Attributes{DeviceID: "left-behind", Tags: []string{"left-behind"}}
+	}
+	switch subnet := w.cloud.flat.Subnets[0]; {
+	case req.NetworkID != w.cloud.flat.ID:
+	case d.chance(0.1):
+		address := subnet.Gateway
+		for range 1 + d.IntN(10) {
+			address = address.Next()
+		}
+		req.Addresses = []netip.Addr{address}
+	case d.chance(0.03):
+		req.MAC = chosenMAC
+	}
+}
+
+// runPairs is runPods for pods with two interfaces, which get both ports or none.
+func (w *world) runPairs(d dice) {
+	for life := 1; ; life++ {
+		if w.sleep(d.upTo(8 * time.Second)); !w.storm {
+			return
+		}
+		var pair [2]*tenant
+		for i := range pair {
+			pair[i] = w.newTenant(d, pool.Request{Owner: fmt.Sprintf("pair%d/%d", life, i), Spec: w.cloud.randomSpec(d)})
+		}
+		var leases []pool.Lease
+		err := w.call(pair[0].Owner, "AcquireAll", d.patience(), func(ctx context.Context, m *pool.Manager) (err error) {
+			leases, err = m.AcquireAll(ctx, pair[0].Request, pair[1].Request)
+			return err
+		})
+		pair[0].checkAcquireError(err)
+		if err == nil {
+			w.count("pairs")
+			for i, t := range pair {
+				t.takeLease(leases[i])
+			}
+			w.sleep(d.upTo(2 * time.Second))
+		}
+		for _, t := range pair {
+			t.leave(err == nil || errors.Is(err, errKilled), 0)
 		}
 	}
 }

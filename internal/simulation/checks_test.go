@@ -76,6 +76,12 @@ func (t *tenant) checkNewLease(lease pool.Lease) {
 		t.violate(wrongPort, "%s got %s, of another network", t.Owner, id)
 	case time.Since(h.freed) < t.config.CoolDown:
 		t.violate(dirtyPort, "%s got %s only %v after its last owner left", t.Owner, id, time.Since(h.freed))
+	case len(t.Addresses) > 0 && port.FixedIPs[0].Address != t.Addresses[0], (port.MAC == chosenMAC.String()) != (t.MAC != nil):
+		t.violate(wrongPort, "%s asked for %v %v, and got %+v", t.Owner, t.Addresses, t.MAC, port)
+	case t.Attributes != nil:
+		if !h.tampered && (port.DeviceID != t.Attributes.DeviceID || !slices.Contains(port.Tags, t.Attributes.Tags[0])) {
+			t.violate(wrongPort, "%s got %s without its attributes: %+v", t.Owner, id, port)
+		}
 	case !h.tampered && t.residue(port) != "":
 		t.violate(dirtyPort, "%s got %s with %s", t.Owner, id, t.residue(port))
 	case !h.freed.IsZero():
@@ -177,6 +183,9 @@ func (w *world) auditLease(t *tenant) {
 	h := w.history(t.portID)
 	port, exists := w.cloud.Port(t.portID)
 	trunk := w.cloud.trunks[t.hosts[0]]
+	if trunk != "" && len(t.hosts) > 1 {
+		trunk, port.Host = port.TrunkID, t.hosts[0] // it is on its way to another VM
+	}
 	switch {
 	case h.deleted:
 	case !exists:
@@ -243,7 +252,10 @@ func (t *tenant) checkAcquireError(err error) {
 	if t.Host == unknownHost || t.isBorrower() && t.NetworkID == t.cloud.routed.ID {
 		allowed = append(allowed, pool.ErrBinding)
 	}
-	if t.PortID == t.cloud.rival {
+	if len(t.Addresses) > 0 || t.MAC != nil {
+		allowed = append(allowed, pool.ErrAddressInUse)
+	}
+	if t.PortID == t.cloud.rival || t.Verify && t.intruder && t.askedBefore {
 		allowed = append(allowed, pool.ErrConflict)
 	}
 	t.checkError(t.Owner, err, allowed...)
@@ -258,6 +270,8 @@ func (t *tenant) checkLeaseError(err error, allowed ...error) {
 		return
 	case t.history(t.portID).deleted:
 		allowed = append(allowed, goneErrors...)
+	case t.Verify && (t.history(t.portID).tampered || t.inDoubt()):
+		allowed = append(allowed, pool.ErrConflict, pool.ErrBinding)
 	case errors.Is(err, pool.ErrUnknownOwner):
 		t.violate(lostLease, "%s holds %s: %v", t.Owner, t.portID, err)
 	}

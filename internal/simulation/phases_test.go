@@ -71,6 +71,7 @@ func (w *world) weatherStorm() {
 	for slot, portID := range slices.Sorted(maps.Keys(w.cloud.lent)) {
 		w.spawn(func(d dice) { w.runLender(d, slot+1, portID) })
 	}
+	w.spawn(w.runPairs)
 	w.spawn(w.runOperator)
 	if w.intruder {
 		w.spawn(w.runIntruder)

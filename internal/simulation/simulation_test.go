@@ -43,7 +43,7 @@ func TestGuaranteesHoldUnderFaults(t *testing.T) {
 		t.Logf("%9d %s", total[what], what)
 	}
 	if *seeds >= quickSeeds {
-		for _, what := range []string{"leases", "leases of a used port", "kills", "faults", "late writes", "ports soiled", "refusals checked"} {
+		for _, what := range []string{"leases", "leases of a used port", "kills", "faults", "late writes", "ports soiled", "pairs", "refusals checked"} {
 			assert.Positive(t, total[what], "the simulation has gone idle: it had no %s", what)
 		}
 	}

@@ -26,6 +26,8 @@ type tenant struct {
 	askedBefore   bool
 	// paired says that it added address pairs, which rule out SecurityOff.
 	paired bool
+	// moved says that it has asked for another VM.
+	moved bool
 }
 
 func (w *world) newTenant(d dice, req pool.Request) *tenant {
@@ -91,17 +93,23 @@ func (t *tenant) poll() (lease pool.Lease, err error) {
 }
 
 func describe(req pool.Request) string {
-	return fmt.Sprintf("{%q %s%v %v%v %s}", req.Host, req.NetworkID, req.SubnetIDs, req.Security, req.SecurityGroupIDs, req.PortID)
+	return fmt.Sprintf("{%q %s%v %v%v %s}", req.Host, req.NetworkID, req.SubnetIDs, req.Security, req.SecurityGroupIDs,
+		fmt.Sprint(req.PortID, req.Addresses, req.MAC, req.Attributes))
 }
 
-// moveIn saves the lease and plugs the port.
-func (t *tenant) moveIn(lease pool.Lease) {
+// takeLease saves a lease.
+func (t *tenant) takeLease(lease pool.Lease) {
 	t.logf(t.Owner, "holds %s", lease.Port.ID)
 	t.count("leases")
 	t.checkNewLease(lease)
 	delete(t.forsaken, t.Owner)
 	t.portID, t.history(lease.Port.ID).holder = lease.Port.ID, t
 	t.auditLease(t)
+}
+
+// moveIn saves the lease and plugs the port.
+func (t *tenant) moveIn(lease pool.Lease) {
+	t.takeLease(lease)
 	if lease.Port.TrunkID != "" || t.Host != "" && t.cloud.Plug(t.portID) == nil && t.dice.chance(0.15) {
 		t.waitActive()
 	}
@@ -121,7 +129,10 @@ func (t *tenant) waitActive() {
 func (t *tenant) use() {
 	switch bareMetal := t.cloud.trunks[t.hosts[0]] == ""; {
 	case bareMetal && t.dice.chance(0.5) && (t.Host == "" || t.dice.chance(0.3)):
+		t.Verify = false // an unplaced port on a routed network is not in working order
 		t.bind(pick(t.dice, node1, node1, node2, node2, "", offSegment, unknownHost))
+	case !bareMetal && len(t.cloud.trunks) > 1 && !t.moved && t.dice.chance(0.2):
+		t.moveToOtherVM()
 	case t.dice.chance(0.35):
 		t.setGroups(t.otherFilter())
 	case t.dice.chance(0.5):
@@ -204,6 +215,27 @@ func (t *tenant) bind(host string) {
 		t.hosts = before
 	}
 	t.auditLease(t)
+}
+
+// moveToOtherVM repeats its Bind until it has an answer, since a move that was
+// cut short may leave the subport on no trunk.
+func (t *tenant) moveToOtherVM() {
+	from := t.Host
+	to := t.cloud.hosts[1-slices.Index(t.cloud.hosts, from)]
+	t.hosts, t.moved = []string{from, to}, true
+	var lease pool.Lease
+	err := errImpatient
+	for isInterruption(err) && t.ctx.Err() == nil {
+		err = t.call(t.Owner, fmt.Sprintf("Bind %q", to), t.dice.patience(), func(ctx context.Context, m *pool.Manager) (err error) {
+			lease, err = m.Bind(ctx, t.Owner, pool.Placement{Host: to})
+			return err
+		})
+	}
+	if t.checkLeaseError(err, t.scarcities()...); err == nil {
+		t.count("subports moved")
+		t.hosts, t.Host = []string{to}, to
+		t.checkPlacement(lease, to)
+	}
 }
 
 // leave unplugs and forgets the port. It reports whether a Release then succeeded.
