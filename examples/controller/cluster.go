@@ -65,7 +65,11 @@ func (c cluster) deploymentID(ctx context.Context, o *options) (string, error) {
 func (c cluster) newManager(ctx context.Context, o *options) (manager.Manager, error) {
 	ctx, cancel := context.WithTimeout(ctx, startUpTimeout)
 	defer cancel()
-	if err := manifests.EnsureCRDs(ctx, c.api); err != nil {
+	var optional []client.ObjectList
+	if o.gateways.on() {
+		optional = append(optional, &v1.NodeGatewayList{})
+	}
+	if err := manifests.EnsureCRDs(ctx, c.api, optional...); err != nil {
 		return nil, err
 	}
 	ours := cache.ByObject{Label: labels.SelectorFromSet(labels.Set{v1.LabelID: o.id})}

@@ -25,6 +25,8 @@ type leader struct {
 	// These run around the pool's own recovery, each until it succeeds.
 	beforeRecovery, afterRecovery func(context.Context) error
 	reconcilers                   []reconciler
+	// uninstall, if set, runs instead of the reconcilers, unless it reports false.
+	uninstall func(context.Context) (bool, error)
 
 	elected, leading atomic.Bool
 	failure          atomic.Pointer[error]
@@ -49,6 +51,13 @@ func (l *leader) startReconcilers(ctx context.Context) error {
 		return nil
 	}
 	if !l.insist(ctx, l.afterRecovery) {
+		return nil
+	}
+	var uninstalled bool
+	if l.uninstall != nil && !l.insist(ctx, func(ctx context.Context) (err error) {
+		uninstalled, err = l.uninstall(ctx)
+		return err
+	}) || uninstalled {
 		return nil
 	}
 	for _, r := range l.reconcilers {

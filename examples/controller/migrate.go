@@ -59,6 +59,9 @@ func dryRun(ctx context.Context, o *options, api client.Reader, out io.Writer) e
 		}
 		o.conf.Pool.Held = func(context.Context) ([]pool.Holding, error) { return work.Held(), nil }
 	}
+	if _, err := holdGateways(ctx, o, records); err != nil {
+		return err
+	}
 	// Existing ports need no choice of driver.
 	pools, err := o.conf.NewManager(neutron, nil)
 	if err != nil {
@@ -96,8 +99,11 @@ type beforeInstall struct{ client.Reader }
 
 func (r beforeInstall) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
 	err := r.Reader.List(ctx, list, opts...)
-	if _, ours := list.(*v1.PodPortList); ours && meta.IsNoMatchError(err) {
-		return nil
+	switch list.(type) {
+	case *v1.PodPortList, *v1.NodeGatewayList:
+		if meta.IsNoMatchError(err) {
+			return nil
+		}
 	}
 	return err
 }

@@ -33,6 +33,8 @@ type options struct {
 	podVIF, selector    string
 	prewarm             int
 	migrate, dryRun     bool
+	uninstall           bool
+	gateways            gatewayOptions
 	addons              addons
 
 	healthAddress, metricsAddress, adminSocket string
@@ -138,7 +140,9 @@ func (o *options) flags() *pflag.FlagSet {
 
 	f.BoolVar(&o.migrate, "migrate-from-kuryr", false, "take over the pods, ports and networks of a stopped Kuryr")
 	f.BoolVar(&o.dryRun, "dry-run", false, "print what a start would change, and exit")
+	f.BoolVar(&o.uninstall, "uninstall", false, "delete all ports, networks and records, unless a pod holds a port; see docs/install.md")
 
+	o.gateways.addFlags(f)
 	o.addons.addFlags(f)
 
 	f.StringVar(&o.healthAddress, "health-address", "127.0.0.1:8082", "`address` of /healthz, /readyz and /leader; empty is off")
@@ -157,6 +161,9 @@ func (o *options) complete() (err error) {
 	}
 	if conf.DefaultVIF, err = conf.VIFFor(o.podVIF); err != nil {
 		return fmt.Errorf("--pod-vif: %w", err)
+	}
+	if err := o.gateways.complete(); err != nil {
+		return err
 	}
 	o.policy.NetworkPerNamespace = conf.NamespaceSubnetPoolID != ""
 	conf.Spec.SecurityGroupIDs = tidy(conf.Spec.SecurityGroupIDs)

@@ -74,6 +74,9 @@ func TestBadSettingsAreNamed(t *testing.T) {
 		"--subnets=s --namespace-router=r":  "needs --namespace-subnet-pool",
 		"--fake --pool-max=10 --prewarm=11": "--prewarm",
 		"--fake --lease-duration=0s":        "--lease-duration",
+		"--fake --service-cidrs=10.96.0.1":  "--service-cidrs",
+		"--fake --service-cidrs=0.0.0.0/0":  "not the default route",
+		"--fake --node-cidrs=10.0.0.0/24":   "need --service-cidrs",
 	} {
 		_, err := parseOptions(strings.Fields(args))
 		assert.ErrorContains(t, err, want)

@@ -9,6 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
+	"github.com/portpool/portpool/examples/controller/internal/gateways"
 	"github.com/portpool/portpool/examples/controller/internal/kuryr"
 	"github.com/portpool/portpool/examples/controller/internal/namespaces"
 	"github.com/portpool/portpool/examples/controller/internal/nodes"
@@ -60,12 +61,17 @@ func assemble(ctx context.Context, o *options, mgr manager.Manager) error {
 		return err
 	}
 	podReconciler := &pods.Reconciler{Cache: cache, Store: records, Planner: planner, Events: events}
+	gatewayReconciler := &gateways.Reconciler{
+		Cache: cache, Store: records, Planner: planner, Events: events,
+		Destinations: o.gateways.destinations, SecurityGroupIDs: o.gateways.groups,
+	}
 
 	poolMetrics := poolmetrics.New()
 	o.conf.Pool.Held = records.Held
 	o.conf.Pool.OnEvent = func(e pool.Event) {
 		poolMetrics.Observe(e)
 		podReconciler.OnEvent(e)
+		gatewayReconciler.OnEvent(e)
 	}
 	if o.migrate {
 		_, err = adoptFromKuryr(ctx, o, neutron, records, planner)
@@ -75,11 +81,15 @@ func assemble(ctx context.Context, o *options, mgr manager.Manager) error {
 	if err != nil {
 		return err
 	}
+	withGateways, err := holdGateways(ctx, o, records)
+	if err != nil {
+		return err
+	}
 	pools, err := o.conf.NewManager(neutron, planner.VIF)
 	if err != nil {
 		return err
 	}
-	podReconciler.Pool = pools
+	podReconciler.Pool, gatewayReconciler.Pool = pools, pools
 	if err := metrics.Registry.Register(poolMetrics.Collector(pools)); err != nil {
 		return fmt.Errorf("register the metrics: %w", err)
 	}
@@ -88,6 +98,11 @@ func assemble(ctx context.Context, o *options, mgr manager.Manager) error {
 		return err
 	}
 
+	namespaceReconciler := &namespaces.Reconciler{
+		Cache: cache, Store: records, Pool: pools, Planner: planner, Events: events,
+		Networks: namespaces.Networks{Client: neutron, ProjectID: o.conf.Spec.ProjectID, SubnetPoolID: o.conf.NamespaceSubnetPoolID},
+		RouterID: o.conf.NamespaceRouterID, Prewarm: o.prewarm,
+	}
 	leader := &leader{
 		mgr: mgr, pools: pools,
 		beforeRecovery: func(ctx context.Context) error {
@@ -101,12 +116,16 @@ func assemble(ctx context.Context, o *options, mgr manager.Manager) error {
 			podReconciler,
 			policies.Warner{Planner: planner, Events: events},
 			&nodes.Reconciler{Pool: pools, Planner: planner, Prewarm: o.prewarm},
-			&namespaces.Reconciler{
-				Cache: cache, Store: records, Pool: pools, Planner: planner, Events: events,
-				Networks: namespaces.Networks{Client: neutron, ProjectID: o.conf.Spec.ProjectID, SubnetPoolID: o.conf.NamespaceSubnetPoolID, MTU: o.conf.NamespaceMTU},
-				RouterID: o.conf.NamespaceRouterID, Prewarm: o.prewarm,
-			},
+			namespaceReconciler,
 		},
+	}
+	if withGateways {
+		leader.reconcilers = append(leader.reconcilers, gatewayReconciler)
+	}
+	if o.uninstall {
+		leader.uninstall = func(ctx context.Context) (bool, error) {
+			return uninstall(ctx, pools, gatewayReconciler, namespaceReconciler)
+		}
 	}
 	// The manager starts a plain runnable only on the elected replica.
 	runnables := []manager.Runnable{leader}

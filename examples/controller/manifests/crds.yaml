@@ -119,3 +119,67 @@ spec:
                 subnetID: {type: string}
                 cidr: {type: string}
                 prewarmed: {type: boolean}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: nodegateways.portpool.portpool.github.io
+spec:
+  group: portpool.portpool.github.io
+  scope: Cluster
+  names: {kind: NodeGateway, plural: nodegateways, singular: nodegateway}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      additionalPrinterColumns:
+        - {name: Address, type: string, jsonPath: ".spec.interfaces[0].addresses[0].cidr"}
+        - {name: Destinations, type: string, jsonPath: .spec.destinations}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+      schema:
+        openAPIV3Schema:
+          description: The Neutron ports of the node with this object's name. Only the controller may write it.
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              required: [host, destinations, interfaces]
+              properties:
+                host: {type: string}
+                destinations: {type: array, items: {type: string}}
+                interfaces: # as in a PodPort
+                  type: array
+                  items:
+                    type: object
+                    required: [name, portID, active]
+                    properties:
+                      name: {type: string}
+                      portID: {type: string}
+                      mac: {type: string}
+                      networkID: {type: string}
+                      mtu: {type: integer}
+                      trunkID: {type: string}
+                      vlan: {type: integer}
+                      vifType: {type: string}
+                      vifDetails: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                      securityGroupIDs: {type: array, items: {type: string}}
+                      active: {type: boolean}
+                      addresses:
+                        type: array
+                        items:
+                          type: object
+                          required: [subnetID, cidr]
+                          properties:
+                            subnetID: {type: string}
+                            cidr: {type: string}
+                            gateway: {type: string}
+                            dns: {type: array, items: {type: string}}
+                            routes:
+                              type: array
+                              items:
+                                type: object
+                                required: [destination, nextHop]
+                                properties:
+                                  destination: {type: string}
+                                  nextHop: {type: string}

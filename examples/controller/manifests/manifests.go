@@ -47,9 +47,10 @@ func Objects(file string) ([]*unstructured.Unstructured, error) {
 
 // EnsureCRDs creates the objects of crds.yaml unless the record types are served
 // already, and blocks until they are. It never changes an existing object.
-func EnsureCRDs(ctx context.Context, api client.Client) error {
+// The types are those that every controller needs, and those of more.
+func EnsureCRDs(ctx context.Context, api client.Client, more ...client.ObjectList) error {
 	served := func(ctx context.Context) (bool, error) {
-		for _, list := range []client.ObjectList{&v1.PodPortList{}, &v1.NamespaceNetworkList{}} {
+		for _, list := range append([]client.ObjectList{&v1.PodPortList{}, &v1.NamespaceNetworkList{}}, more...) {
 			switch err := api.List(ctx, list, client.Limit(1)); {
 			case meta.IsNoMatchError(err), apierrors.IsNotFound(err):
 				return false, nil

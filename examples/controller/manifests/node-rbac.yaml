@@ -1,12 +1,12 @@
-# Lets the CNI plugin watch its pods' records with the kubelet's credentials.
+# Lets the CNI plugin and the node agent watch their records with the kubelet's credentials.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: portpool-node
 rules:
   - apiGroups: [portpool.portpool.github.io]
-    resources: [podports]
-    verbs: [watch]
+    resources: [podports, nodegateways]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

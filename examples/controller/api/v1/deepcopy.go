@@ -36,6 +36,23 @@ func (n *NamespaceNetwork) DeepCopy() *NamespaceNetwork {
 	return &out
 }
 
+// DeepCopy returns a copy that shares no memory with g.
+func (g *NodeGateway) DeepCopy() *NodeGateway {
+	out := *g
+	g.DeepCopyInto(&out.ObjectMeta)
+	out.Spec.Destinations = slices.Clone(g.Spec.Destinations)
+	out.Spec.Interfaces = copyEach(g.Spec.Interfaces, (*Interface).deepCopy)
+	return &out
+}
+
+// DeepCopyObject implements [runtime.Object].
+func (g *NodeGateway) DeepCopyObject() runtime.Object { return g.DeepCopy() }
+
+// DeepCopyObject implements [runtime.Object].
+func (l *NodeGatewayList) DeepCopyObject() runtime.Object {
+	return &NodeGatewayList{l.TypeMeta, *l.DeepCopy(), copyEach(l.Items, (*NodeGateway).DeepCopy)}
+}
+
 // DeepCopyObject implements [runtime.Object].
 func (p *PodPort) DeepCopyObject() runtime.Object { return p.DeepCopy() }
 

@@ -1,8 +1,10 @@
 // Package v1 is what the controller stores in Kubernetes: a [PodPort] for each
-// pod, and a [NamespaceNetwork] for each namespace that has its own network.
+// pod, a [NamespaceNetwork] for each namespace that has its own network, and a
+// [NodeGateway] for each node.
 //
-// Both are cluster-scoped, named after their subject's UID, and have no owner
-// reference. So nobody who can edit a pod can touch them, a pod that reuses a
+// All are cluster-scoped and have no owner reference, and the first two are named
+// after their subject's UID.
+// So nobody who can edit a pod can touch them, a pod that reuses a
 // name never inherits one, and neither namespace deletion nor the garbage
 // collector removes one before the controller has cleaned up.
 //
@@ -24,7 +26,8 @@ var GroupVersion = schema.GroupVersion{Group: "portpool.portpool.github.io"
 
 // AddToScheme registers the records with a scheme. It never fails.
 func AddToScheme(scheme *runtime.Scheme) error {
-	scheme.AddKnownTypes(GroupVersion, &PodPort{}, &PodPortList{}, &NamespaceNetwork{}, &NamespaceNetworkList{})
+	scheme.AddKnownTypes(GroupVersion, &PodPort{}, &PodPortList{}, &NamespaceNetwork{}, &NamespaceNetworkList{},
+		&NodeGateway{}, &NodeGatewayList{})
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil
 }

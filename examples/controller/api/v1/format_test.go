@@ -25,6 +25,7 @@ func TestStoredRecordsAreReadAndWrittenBackUnchanged(t *testing.T) {
 	for file, record := range map[string]runtime.Object{
 		"podport.yaml":          &v1.PodPort{},
 		"namespacenetwork.yaml": &v1.NamespaceNetwork{},
+		"nodegateway.yaml":      &v1.NodeGateway{},
 	} {
 		stored := load(t, file, record)
 		written, err := yaml.Marshal(record.DeepCopyObject())

@@ -168,6 +168,20 @@ func (r *Reconciler) remove(ctx context.Context, key Key, record *v1.NamespaceNe
 	return reconcile.Result{}, nil
 }
 
+// RemoveAll deletes every network and its record. No pod may hold a port, and the reconciler must not be running.
+func (r *Reconciler) RemoveAll(ctx context.Context) error {
+	var records v1.NamespaceNetworkList
+	if err := r.Store.API.List(ctx, &records, client.MatchingLabels{v1.LabelID: r.Store.ID}); err != nil {
+		return fmt.Errorf("list NamespaceNetworks: %w", err)
+	}
+	for _, record := range records.Items {
+		if _, err := r.remove(ctx, Key{record.Spec.Namespace, types.UID(record.Name)}, &record); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // Warm fills a new network's pool on every node, once, and blocks until then.
 func (r *Reconciler) Warm(ctx context.Context, key Key) (reconcile.Result, error) {
 	namespace, record, err := read(ctx, r.Cache, key)

@@ -127,11 +127,13 @@ func TestPruneReleasesOnlyLeasesWithoutAPod(t *testing.T) {
 		stray.Host = "node-1"
 		_, err := h.Pool.Acquire(t.Context(), stray)
 		require.NoError(t, err)
+		_, err = h.Pool.Acquire(t.Context(), pool.Request{Owner: "node:node-1:ppgw0", Spec: stray.Spec})
+		require.NoError(t, err)
 		rig.Pass(moment)
 
 		h.reconciler.prune(t.Context())
 		_, held := h.Pool.Lookup(stray.Owner)
 		assert.False(t, held)
-		assert.Equal(t, 1, h.leased())
+		assert.Equal(t, 2, h.leased(), "the pod's and the node's")
 	})
 }

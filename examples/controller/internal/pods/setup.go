@@ -133,7 +133,8 @@ func (r *Reconciler) prune(ctx context.Context) {
 		var claimed []string
 		snapshot := r.Pool.Snapshot()
 		keep := func(owner string) {
-			if uid, ok := v1.OwnerUID(owner); ok && r.claim(uid) != nil {
+			// An owner that is no pod is a node, which has a reconciler of its own.
+			if uid, ofPod := v1.OwnerUID(owner); !ofPod || r.claim(uid) != nil {
 				claimed = append(claimed, owner)
 			}
 		}

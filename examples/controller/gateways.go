@@ -1,0 +1,65 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/spf13/pflag"
+
+	"github.com/portpool/portpool/examples/controller/internal/gateways"
+	"github.com/portpool/portpool/examples/controller/internal/store"
+	"github.com/portpool/portpool/pool"
+)
+
+// gatewayOptions are the settings of the nodes' own ports.
+type gatewayOptions struct {
+	serviceCIDRs, nodeCIDRs, groups []string
+	// destinations are both kinds of range, sorted.
+	destinations []netip.Prefix
+}
+
+func (g *gatewayOptions) addFlags(f *pflag.FlagSet) {
+	f.StringSliceVar(&g.serviceCIDRs, "service-cidrs", nil, "the cluster's Service `ranges`; gives each node a port, through which its pods reach them")
+	f.StringSliceVar(&g.nodeCIDRs, "node-cidrs", nil, "`ranges` of the nodes' own addresses, which pods then reach through their node too")
+	f.StringSliceVar(&g.groups, "node-security-groups", nil, "`ids` of the groups of the nodes' ports (default: --security-groups)")
+}
+
+func (g *gatewayOptions) complete() error {
+	g.serviceCIDRs, g.nodeCIDRs, g.groups = tidy(g.serviceCIDRs), tidy(g.nodeCIDRs), tidy(g.groups)
+	for flag, cidrs := range map[string][]string{"--service-cidrs": g.serviceCIDRs, "--node-cidrs": g.nodeCIDRs} {
+		for _, text := range cidrs {
+			prefix, err := netip.ParsePrefix(text)
+			if err != nil || prefix.Bits() == 0 {
+				return fmt.Errorf("%s: %q must be a range such as 10.96.0.0/12, and not the default route", flag, text)
+			}
+			g.destinations = append(g.destinations, prefix.Masked())
+		}
+	}
+	slices.SortFunc(g.destinations, netip.Prefix.Compare)
+	g.destinations = slices.Compact(g.destinations)
+	if !g.on() && len(g.nodeCIDRs)+len(g.groups) > 0 {
+		return errors.New("--node-cidrs and --node-security-groups need --service-cidrs")
+	}
+	return nil
+}
+
+func (g *gatewayOptions) on() bool { return len(g.serviceCIDRs) > 0 }
+
+// holdGateways adds the nodes' ports to those that the pool takes as held. It reports
+// whether there can be any: after the flag is dropped, they have yet to be released.
+func holdGateways(ctx context.Context, o *options, records store.Store) (bool, error) {
+	exist, err := gateways.Exist(ctx, records)
+	if err != nil || !exist && !o.gateways.on() {
+		return false, err
+	}
+	heldByPods := o.conf.Pool.Held
+	o.conf.Pool.Held = func(ctx context.Context) ([]pool.Holding, error) {
+		pods, podsErr := heldByPods(ctx)
+		nodes, nodesErr := gateways.Held(ctx, records)
+		return append(pods, nodes...), errors.Join(podsErr, nodesErr)
+	}
+	return true, nil
+}
