@@ -27,6 +27,9 @@ type config struct {
 	OVSDB          string             `json:"ovsdb"`
 	Bridge         string             `json:"bridge"`
 	TrunkInterface string             `json:"trunkInterface"`
+	LocalStatus    bool               `json:"localStatus"`
+	NodeName       string             `json:"nodeName"`
+	Gateway        bool               `json:"gateway"`
 }
 
 type controllerConfig struct {

@@ -39,10 +39,10 @@ func TestABadConfigurationNamesTheCause(t *testing.T) {
 }
 
 func TestThePodIsFoundAmongTheRuntimesArguments(t *testing.T) {
-	pod, err := podUID("K8S_POD_NAME=web;K8S_POD_UID=7c0e;K8S_POD_INFRA_CONTAINER_ID=abc")
+	pod, err := podOf("K8S_POD_NAME=web;K8S_POD_UID=7c0e;K8S_POD_INFRA_CONTAINER_ID=abc")
 	require.NoError(t, err)
-	assert.EqualValues(t, "7c0e", pod)
+	assert.EqualValues(t, "7c0e", pod.UID)
 
-	_, err = podUID("IgnoreUnknown=1;K8S_POD_NAME=web")
+	_, err = podOf("IgnoreUnknown=1;K8S_POD_NAME=web")
 	assert.Error(t, err)
 }

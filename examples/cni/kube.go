@@ -77,6 +77,21 @@ func (k kubeAPI) await(ctx context.Context, pod types.UID, done func(*v1.PodPort
 	return record, err
 }
 
+// awaitChange returns at a watch's first event or its end, or when it is time to look again anyway.
+func awaitChange(ctx context.Context, start func(context.Context) (watch.Interface, error)) error {
+	ctx, cancel := context.WithTimeout(ctx, repairEvery)
+	defer cancel()
+	watcher, err := start(ctx)
+	if err != nil {
+		return err
+	}
+	defer watcher.Stop()
+	if event := <-watcher.ResultChan(); event.Type == watch.Error && ctx.Err() == nil {
+		return apierrors.FromObject(event.Object)
+	}
+	return nil
+}
+
 // watchRecord needs no read first: a watch without a resource version starts with the present state.
 func watchRecord(ctx context.Context, client *rest.RESTClient, pod types.UID, done func(*v1.PodPort) bool) (*v1.PodPort, error) {
 	watcher, err := client.Get().Resource("podports").Param("watch", "true").

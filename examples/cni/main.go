@@ -15,7 +15,6 @@ import (
 	"github.com/containernetworking/cni/pkg/skel"
 	"github.com/containernetworking/cni/pkg/types"
 	cniversion "github.com/containernetworking/cni/pkg/version"
-	k8stypes "k8s.io/apimachinery/pkg/types"
 
 	"github.com/portpool/portpool/internal/version"
 )
@@ -26,10 +25,10 @@ const errNotAvailable = 50
 // about is shown when the plugin is run by hand, as with --help.
 const about = `portpool is a CNI plugin that plugs the Neutron ports of portpool's example controller.
 
-A container runtime runs it; its only flag is --version. Copy it to /opt/cni/bin, and
-save this as /etc/cni/net.d/10-portpool.conflist:
+A container runtime runs it; its only flag is --version. "portpool agent", which the DaemonSet runs,
+installs it. By hand, copy it to /opt/cni/bin and save this as /etc/cni/net.d/10-portpool.conflist:
 
-  {"cniVersion": "1.1.0", "name": "pods",
+  {"cniVersion": "1.0.0", "name": "pods",
    "plugins": [{"type": "portpool", "kubeconfig": "/etc/kubernetes/kubelet.conf"}]}
 
 On a VM add "trunkInterface", the NIC of the trunk's parent port. docs/cni.md has all fields.
@@ -45,10 +44,16 @@ func main() {
 	}
 	log.SetPrefix("portpool: ")
 	log.SetFlags(0)
+	if len(os.Args) > 1 && os.Args[1] == "agent" {
+		if err := runAgent(os.Args[2:]); err != nil {
+			log.Fatal(err)
+		}
+		return
+	}
 	skel.PluginMainFuncs(skel.CNIFuncs{
 		Add: operation(add),
 		Del: operation(func(ctx context.Context, c *config, args *skel.CmdArgs) error {
-			return c.plugin(nil).del(ctx, idOf(args))
+			return c.del(ctx, idOf(args), args.Netns)
 		}),
 		Check: operation(func(ctx context.Context, c *config, args *skel.CmdArgs) error {
 			return c.plugin(nil).check(ctx, idOf(args), args.Netns)
@@ -76,7 +81,11 @@ func operation(do func(context.Context, *config, *skel.CmdArgs) error) func(*ske
 
 // plugin takes a source only for ADD: the other operations stay on the node.
 func (c *config) plugin(s source) plugin {
-	return plugin{source: s, wiring: c.node(), store: c.store(), wait: c.Wait}
+	p := plugin{source: s, wiring: c.node(), store: c.store(), wait: c.Wait, localStatus: c.LocalStatus}
+	if c.Gateway {
+		p.route = c.routeThroughNode
+	}
+	return p
 }
 
 func idOf(args *skel.CmdArgs) attachmentID {
@@ -84,32 +93,22 @@ func idOf(args *skel.CmdArgs) attachmentID {
 }
 
 func add(ctx context.Context, c *config, args *skel.CmdArgs) error {
-	pod, err := podUID(args.Args)
+	pod, err := podOf(args.Args)
 	if err != nil {
 		return types.NewError(types.ErrInvalidEnvironmentVariables, "CNI_ARGS must name the pod in K8S_POD_UID", err.Error())
 	}
 	if c.RawPrevResult != nil {
 		return types.NewError(types.ErrInvalidNetworkConfig, "portpool must be the first plugin in its list", "")
 	}
-	result, err := c.plugin(c.source()).add(ctx, idOf(args), args.Netns, pod)
-	if err != nil {
+	ctx, cancel := c.whilePodExists(ctx, pod)
+	defer cancel()
+	result, err := c.plugin(c.source()).add(ctx, idOf(args), args.Netns, pod.UID)
+	if err != nil && errors.Is(context.Cause(ctx), errPodGone) {
+		return errPodGone
+	} else if err != nil {
 		return err
 	}
 	return types.PrintResult(result, c.CNIVersion)
-}
-
-func podUID(cniArgs string) (k8stypes.UID, error) {
-	args := struct {
-		types.CommonArgs
-		K8S_POD_UID types.UnmarshallableString //nolint:revive // LoadArgs goes by the field's name
-	}{CommonArgs: types.CommonArgs{IgnoreUnknown: true}}
-	if err := types.LoadArgs(cniArgs, &args); err != nil {
-		return "", err
-	}
-	if args.K8S_POD_UID == "" {
-		return "", errors.New("it is missing or empty")
-	}
-	return k8stypes.UID(args.K8S_POD_UID), nil
 }
 
 // status looks only at the node. A controller or API server that is away must

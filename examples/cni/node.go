@@ -99,12 +99,12 @@ func (n node) addLink(pod ns.NetNS, p port) error {
 	return nil
 }
 
-func (n node) awaitFlows(ctx context.Context, p port) error {
-	if !p.OVN {
-		return nil
-	}
-	return n.ovs.awaitOVN(ctx, p)
+// reportsFlows asks the switch too, because older Neutrons name no driver in the reply to a create.
+func (n node) reportsFlows(ctx context.Context, p port) bool {
+	return p.HostName != "" && (p.OVN || n.ovs.runsOVN(ctx))
 }
+
+func (n node) awaitFlows(ctx context.Context, p port) error { return n.ovs.awaitOVN(ctx, p) }
 
 func (n node) check(ctx context.Context, netns string, p port) error {
 	if err := ns.WithNetNSPath(netns, func(ns.NetNS) error { return verify(p) }); err != nil || p.VLAN != 0 {
@@ -125,6 +125,26 @@ func (n node) unplug(ctx context.Context, netns string, p port) error {
 		return nil // the interface went with its namespace
 	}
 	return err
+}
+
+func namespaceExists(path string) bool { return ns.IsNSorErr(path) == nil }
+
+// interfaceWithAddress names the node's NIC that has an address.
+func interfaceWithAddress(address string) (string, error) {
+	addresses, err := netlinksafe.AddrList(nil, netlink.FAMILY_ALL)
+	if err != nil {
+		return "", err
+	}
+	for _, a := range addresses {
+		if a.IP.Equal(net.ParseIP(address)) {
+			link, err := net.InterfaceByIndex(a.LinkIndex)
+			if err != nil {
+				return "", err
+			}
+			return link.Name, nil
+		}
+	}
+	return "", fmt.Errorf("no interface has the address %s", address)
 }
 
 func deleteLink(name string, ours func(netlink.Link) bool) error {

@@ -50,6 +50,11 @@ func (o openVSwitch) deletePort(ctx context.Context, p port) error {
 	return err
 }
 
+func (o openVSwitch) runsOVN(ctx context.Context) bool {
+	_, err := o.run(ctx, "--", "get", "Open_vSwitch", ".", "external_ids:ovn-remote")
+	return err == nil
+}
+
 func (o openVSwitch) awaitOVN(ctx context.Context, p port) error {
 	_, err := o.run(ctx, "--", "wait-until", "Interface", p.HostName, "external_ids:ovn-installed=true")
 	return err

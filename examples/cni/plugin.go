@@ -23,7 +23,8 @@ const undoTimeout = 10 * time.Second
 // wiring changes the node's links and its switch.
 type wiring interface {
 	plug(ctx context.Context, netns string, p port) error
-	// awaitFlows returns once the switch serves a port, if it can tell.
+	// reportsFlows says whether the switch can tell when it serves a port, and awaitFlows returns once it does.
+	reportsFlows(ctx context.Context, p port) bool
 	awaitFlows(ctx context.Context, p port) error
 	check(ctx context.Context, netns string, p port) error
 	// unplug removes whatever is left of a port, which may be nothing.
@@ -36,6 +37,10 @@ type plugin struct {
 	wiring wiring
 	store  store
 	wait   nodeapi.WaitPolicy
+	// localStatus takes the switch's word that an OVN port works, rather than Neutron's.
+	localStatus bool
+	// route, if set, sends a plugged pod's traffic for Services through the node.
+	route func(context.Context, attachment) error
 }
 
 func (p plugin) add(ctx context.Context, id attachmentID, netns string, pod k8stypes.UID) (*current.Result, error) {
@@ -80,15 +85,31 @@ func (p plugin) attach(ctx context.Context, a attachment, record *v1.PodPort) er
 			return fmt.Errorf("plug %s (port %s): %w", port.Name, port.ID, err)
 		}
 	}
-	if err := p.source.Plugged(ctx, record.Spec.Pod.UID, p.wait); err != nil {
-		return explain("the pod's ports did not turn ACTIVE", err)
+	if p.route != nil {
+		if err := p.route(ctx, a); err != nil {
+			return err
+		}
 	}
-	for i, iface := range p.wait.Awaited(record) {
-		// ACTIVE before it was plugged: that was for the pod's previous sandbox.
-		if iface.Active {
-			if err := p.wiring.awaitFlows(ctx, a.Ports[i]); err != nil {
-				return err
-			}
+	return p.awaitPorts(ctx, a, record)
+}
+
+func (p plugin) awaitPorts(ctx context.Context, a attachment, record *v1.PodPort) error {
+	awaited := p.wait.Awaited(record)
+	var local []port
+	for i, iface := range awaited {
+		// If it was ACTIVE before it was plugged, that was for the pod's previous sandbox.
+		if (p.localStatus || iface.Active) && p.wiring.reportsFlows(ctx, a.Ports[i]) {
+			local = append(local, a.Ports[i])
+		}
+	}
+	if !p.localStatus || len(local) < len(awaited) {
+		if err := p.source.Plugged(ctx, record.Spec.Pod.UID, p.wait); err != nil {
+			return explain("the pod's ports did not turn ACTIVE", err)
+		}
+	}
+	for _, port := range local {
+		if err := p.wiring.awaitFlows(ctx, port); err != nil {
+			return explain("the switch did not take up the pod's ports", err)
 		}
 	}
 	return nil

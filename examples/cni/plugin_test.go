@@ -42,6 +42,8 @@ func (w *world) plug(_ context.Context, netns string, p port) error {
 	return w.failures["plug "+p.Name]
 }
 
+func (w *world) reportsFlows(_ context.Context, p port) bool { return w.failures["flows "+p.Name] == nil }
+
 func (w *world) awaitFlows(_ context.Context, p port) error {
 	w.awaited = append(w.awaited, p.Name)
 	return nil
@@ -152,6 +154,17 @@ func TestActiveFromAnEarlierSandboxIsNotTrusted(t *testing.T) {
 	w.record.Spec.Interfaces[1].Active = true
 	mustAddSandbox(t, p, "a")
 	assert.Equal(t, []string{"eth1"}, w.awaited)
+}
+
+func TestLocalStatusNeedsNeutronOnlyForAPortThatTheSwitchCannotVouchFor(t *testing.T) {
+	p, w := newPlugin(t)
+	p.localStatus, w.failures["plugged"] = true, assert.AnError
+	mustAddSandbox(t, p, "a")
+	assert.Equal(t, []string{"eth0", "eth1"}, w.awaited)
+
+	w.failures["flows eth1"] = errors.ErrUnsupported
+	_, err := addSandbox(t, p, "b")
+	assert.ErrorIs(t, err, assert.AnError)
 }
 
 func TestCheckNamesTheBrokenInterface(t *testing.T) {

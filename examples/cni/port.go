@@ -92,13 +92,17 @@ func (p *port) planLink(iface v1.Interface, id attachmentID) error {
 	if details.HybridPlug {
 		return errors.New("the port needs a hybrid plug, without which its security groups would not apply; use Neutron's openvswitch firewall driver")
 	}
-	// Named after the sandbox, not the port, so that a late DEL cannot hit the port's next user.
-	p.HostName = fmt.Sprintf("pp%.6x", sha256.Sum256([]byte(id.ContainerID+"/"+p.Name)))
+	p.HostName = hostName(id.ContainerID, p.Name)
 	p.Bridge = details.BridgeName
 	for _, driver := range details.BoundDrivers {
 		p.OVN = p.OVN || driver == "ovn"
 	}
 	return nil
+}
+
+// hostName names a veth after its sandbox, not its port, so that a late DEL cannot hit the port's next user.
+func hostName(containerID, interfaceName string) string {
+	return fmt.Sprintf("pp%.6x", sha256.Sum256([]byte(containerID+"/"+interfaceName)))
 }
 
 // planAddresses gives default routes to the main interface alone, and lets

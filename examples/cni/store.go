@@ -8,9 +8,12 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/containernetworking/cni/pkg/types"
 )
+
+const draftPrefix = "draft-"
 
 // attachmentID is how a runtime names one ADD: a container id and an interface name.
 type attachmentID = types.GCAttachment
@@ -39,7 +42,7 @@ func (s store) create(a attachment) error {
 	if err := os.MkdirAll(s.dir, 0o700); err != nil {
 		return err
 	}
-	draft, err := os.CreateTemp(s.dir, "draft-")
+	draft, err := os.CreateTemp(s.dir, draftPrefix)
 	if err != nil {
 		return err
 	}
@@ -60,6 +63,9 @@ func readAttachment(path string) (a attachment, err error) {
 	}
 	if err := json.Unmarshal(data, &a); err != nil {
 		return a, fmt.Errorf("%s: %w", path, err)
+	}
+	if len(a.Ports) == 0 {
+		return a, fmt.Errorf("%s has no ports", path)
 	}
 	return a, nil
 }
@@ -83,6 +89,19 @@ func (s store) list() ([]attachment, error) {
 }
 
 func (s store) remove(id attachmentID) error { return ignoreMissing(os.Remove(s.path(id))) }
+
+// removeStaleDrafts clears up after a create that was killed. No create takes a minute.
+func (s store) removeStaleDrafts() {
+	entries, _ := os.ReadDir(s.dir)
+	for _, entry := range entries {
+		if !strings.HasPrefix(entry.Name(), draftPrefix) || strings.HasSuffix(entry.Name(), ".json") {
+			continue
+		}
+		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > time.Minute {
+			_ = os.Remove(filepath.Join(s.dir, entry.Name()))
+		}
+	}
+}
 
 func ignoreMissing(err error) error {
 	if errors.Is(err, fs.ErrNotExist) {

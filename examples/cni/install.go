@@ -1,0 +1,121 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+
+	"github.com/containernetworking/cni/libcni"
+	"github.com/google/renameio/v2"
+)
+
+const (
+	programName = "portpool"
+	configName  = "10-portpool.conflist"
+)
+
+// installation is the plugin's files on a node.
+type installation struct {
+	nodeName, binDir, confDir string
+	// list is the operator's configuration list, and config its first entry.
+	list   *libcni.NetworkConfigList
+	config *config
+}
+
+// load refuses a configuration that the plugin would, so that a mistake never reaches the runtime.
+func (i *installation) load(file string) error {
+	text, err := os.ReadFile(file)
+	if err != nil {
+		return err
+	}
+	if i.list, err = libcni.NetworkConfFromBytes(bytes.TrimPrefix(text, []byte("\ufeff"))); err != nil {
+		return fmt.Errorf("%s: %w", file, err)
+	}
+	if len(i.list.Plugins) == 0 || i.list.Plugins[0].Network.Type != programName {
+		return fmt.Errorf("%s: the first plugin must have the type %q", file, programName)
+	}
+	if i.config, err = parseConfig(i.list.Plugins[0].Bytes); err != nil {
+		return fmt.Errorf("%s: %w", file, err)
+	}
+	i.config.Name = i.list.Name
+	return nil
+}
+
+func (i *installation) installProgram(program io.Reader) error {
+	content, err := io.ReadAll(program)
+	if err != nil {
+		return err
+	}
+	return replaceFile(filepath.Join(i.binDir, programName), content, 0o755)
+}
+
+// installConfig adds to the operator's configuration what differs from node to node.
+func (i *installation) installConfig(trunkInterface string) error {
+	var list, entry map[string]any
+	if err := errors.Join(json.Unmarshal(i.list.Bytes, &list), json.Unmarshal(i.list.Plugins[0].Bytes, &entry)); err != nil {
+		return err
+	}
+	maps.Copy(entry, map[string]any{"nodeName": i.nodeName, "gateway": true})
+	if trunkInterface != "" {
+		entry["trunkInterface"] = trunkInterface
+	}
+	list["plugins"].([]any)[0] = entry
+	text, err := json.MarshalIndent(list, "", "  ")
+	if err != nil {
+		return err
+	}
+	return replaceFile(filepath.Join(i.confDir, configName), append(text, '\n'), 0o600)
+}
+
+// remove refuses while a sandbox lives, since its DEL will need the plugin.
+func (i *installation) remove(ctx context.Context) error {
+	pods := i.config.plugin(nil)
+	attachments, _ := pods.store.list() // a damaged file goes with its directory
+	for _, a := range attachments {
+		if namespaceExists(a.Netns) {
+			return fmt.Errorf("the container %s still has a port", a.ID.ContainerID)
+		}
+		if err := pods.detach(ctx, a); err != nil {
+			return err
+		}
+	}
+	if err := i.config.gateway().remove(ctx); err != nil {
+		return err
+	}
+	err := errors.Join(
+		removeFile(filepath.Join(i.confDir, configName)),
+		removeFile(filepath.Join(i.binDir, programName)),
+		os.RemoveAll(pods.store.dir),
+	)
+	_ = os.Remove(i.config.StateDir) // unless another network's state is in it
+	return err
+}
+
+// replaceFile is atomic, so the runtime never sees a part of a file, and a plugin
+// that is running is not disturbed. It leaves a file alone that has the content already.
+func replaceFile(path string, content []byte, mode fs.FileMode) error {
+	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, content) {
+		return nil
+	}
+	dir := filepath.Dir(path)
+	if err := os.MkdirAll(dir, 0o755); err != nil { //nolint:gosec // the usual mode of the runtime's directories
+		return err
+	}
+	return renameio.WriteFile(path, content, mode, renameio.WithTempDir(dir), renameio.WithStaticPermissions(mode))
+}
+
+// removeFile also removes the drafts that a killed replaceFile has left.
+func removeFile(path string) error {
+	drafts, err := filepath.Glob(filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+"[0-9]*"))
+	for _, file := range append(drafts, path) {
+		err = errors.Join(err, ignoreMissing(os.Remove(file)))
+	}
+	return err
+}

@@ -1,0 +1,69 @@
+package main
+
+import (
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/containernetworking/cni/libcni"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+const shippedConfig = "../../deploy/base/" + configName
+
+func loadText(t *testing.T, text string) (*installation, error) {
+	i := &installation{nodeName: "node-1", binDir: filepath.Join(t.TempDir(), "bin"), confDir: filepath.Join(t.TempDir(), "net.d")}
+	file := filepath.Join(t.TempDir(), configName)
+	require.NoError(t, os.WriteFile(file, []byte(text), 0o600))
+	return i, i.load(file)
+}
+
+func TestTheInstalledConfigurationIsTheOperatorsWithTheNodesOwnFields(t *testing.T) {
+	shipped, err := os.ReadFile(shippedConfig)
+	require.NoError(t, err)
+	text := strings.Replace(string(shipped), "}]", `}, {"type": "portmap"}]`, 1)
+	i, err := loadText(t, "\ufeff"+strings.ReplaceAll(text, "\n", "\r\n"))
+	require.NoError(t, err)
+	require.NoError(t, i.installConfig("ens3"))
+
+	list, err := libcni.NetworkConfFromFile(filepath.Join(i.confDir, configName))
+	require.NoError(t, err)
+	assert.Equal(t, "1.0.0", list.CNIVersion, "containerd 1.6 speaks no later one")
+	require.Len(t, list.Plugins, 2)
+	c, err := parseConfig(list.Plugins[0].Bytes)
+	require.NoError(t, err)
+	assert.Equal(t, []string{"node-1", "ens3", "/etc/kubernetes/kubelet.conf"}, []string{c.NodeName, c.TrunkInterface, c.Kubeconfig})
+	assert.True(t, c.Gateway)
+}
+
+func TestAConfigurationThatThePluginWouldRefuseIsNotInstalled(t *testing.T) {
+	for plugins, want := range map[string]string{
+		`{"type": "portpool", }`: "invalid character",
+		`{"type": "bridge"}`:     "the first plugin must have the type",
+		`{"type": "portpool"}`:   "kubeconfig is required",
+	} {
+		_, err := loadText(t, `{"cniVersion": "1.0.0", "name": "pods", "plugins": [`+plugins+`]}`)
+		assert.ErrorContains(t, err, want)
+	}
+}
+
+func TestAnUpgradeLeavesARunningPluginItsOwnFile(t *testing.T) {
+	i := installation{binDir: t.TempDir()}
+	require.NoError(t, i.installProgram(strings.NewReader("old")))
+	running, err := os.Open(filepath.Join(i.binDir, programName))
+	require.NoError(t, err)
+	defer running.Close()
+
+	require.NoError(t, i.installProgram(strings.NewReader("new")))
+	old, err := io.ReadAll(running)
+	require.NoError(t, err)
+	installed, err := os.ReadFile(running.Name())
+	require.NoError(t, err)
+	assert.Equal(t, []string{"old", "new"}, []string{string(old), string(installed)})
+	files, err := os.ReadDir(i.binDir)
+	require.NoError(t, err)
+	assert.Len(t, files, 1)
+}
