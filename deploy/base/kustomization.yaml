@@ -1,0 +1,16 @@
+# What both overlays share. docs/install.md explains the settings.
+namespace: portpool-system
+resources:
+  - ../../examples/controller/manifests
+  - daemonset.yaml
+patches:
+  - path: settings.yaml
+configMapGenerator:
+  - name: portpool-settings
+    literals:
+      - CLOUD=openstack
+      - SUBNETS=
+      - SECURITY_GROUPS=
+      - SERVICE_CIDRS=10.96.0.0/12
+  - name: portpool-cni
+    files: [10-portpool.conflist]

@@ -1,0 +1,2 @@
+# The controller alone. The overlays in /deploy add its settings and the nodes' agent.
+resources: [crds.yaml, rbac.yaml, node-rbac.yaml, deployment.yaml]
