@@ -1,7 +1,8 @@
 # shellcheck shell=bash
 # The optional Kubernetes API: etcd and kube-apiserver.
 
-with_kube() { [[ $LAB_KUBE == yes ]] || { [[ $LAB_KUBE == auto ]] && kube_installed; }; }
+# A lab with kubelets has a control plane of its own instead.
+with_kube() { ! with_kubelets && { [[ $LAB_KUBE == yes ]] || { [[ $LAB_KUBE == auto ]] && kube_installed; }; }; }
 
 kubectl() { "$KUBE_BIN/kubectl" --kubeconfig "$ETC/kubeconfig" --cache-dir "$RUN/kubectl" "$@"; }
 

@@ -1,0 +1,126 @@
+# shellcheck shell=bash
+# Container images without a registry, and portpool's installation on the lab's cluster.
+
+readonly DEPLOY_TIMEOUT=10m
+
+# load_image NAME ROOT ENTRYPOINT_JSON: gives every node an image of one layer, and removes ROOT.
+load_image() {
+  local n work=$2.image
+  mkdir -p "$work"
+  tar -C "$2" --owner=0 --group=0 --mtime=@0 --sort=name -cf "$work/layer.tar" .
+  jq -n --argjson Entrypoint "$3" --arg architecture "$(dpkg --print-architecture)" \
+    --arg layer "sha256:$(sha256sum <"$work/layer.tar" | cut -d' ' -f1)" '{$architecture, os: "linux",
+      config: {Env: ["PATH=/usr/local/bin:/bin"], $Entrypoint}, rootfs: {type: "layers", diff_ids: [$layer]}}' >"$work/config.json"
+  jq -n --arg name "$1" '[{Config: "config.json", RepoTags: [$name], Layers: ["layer.tar"]}]' >"$work/manifest.json"
+  for n in $(node_numbers); do
+    tar -C "$work" -c manifest.json config.json layer.tar | on_node "node-$n" ctr -n k8s.io images import - >/dev/null || return
+  done
+  rm -rf "$2" "$work"
+}
+
+# load_busybox NAME ENTRYPOINT_JSON
+load_busybox() {
+  local root applet
+  root=$(mktemp -dp "$RUN")
+  install -d "$root"/{.,bin,etc}
+  install -dm 1777 "$root/tmp"
+  cp /bin/busybox "$root/bin/"
+  for applet in $(busybox --list | grep -vx busybox); do ln -s busybox "$root/bin/$applet"; done
+  load_image "$1" "$root" "$2"
+}
+
+# load_programs NAME PROGRAM...: the first is the entry point. Programs bring the libraries
+# that they need, because a static build would share no cache with any other, and take minutes.
+load_programs() {
+  local root
+  root=$(mktemp -dp "$RUN")
+  chmod 755 "$root"
+  install -Dt "$root/usr/local/bin" "${@:2}"
+  # ldd fails on a static program.
+  { ldd "${@:2}" 2>/dev/null || true; } | awk 'NF > 1 && $(NF - 1) ~ /^\// { print $(NF - 1) }' | sort -u |
+    (umask 022 && xargs -r cp --parents --dereference -t "$root")
+  load_image "$1" "$root" "[\"/usr/local/bin/${2##*/}\"]"
+}
+
+load_base_images() {
+  load_programs localhost/coredns:lab "$LAB_TOOLS/coredns/bin/coredns" &&
+    load_busybox localhost/busybox:lab '[]' &&
+    load_busybox localhost/pause:lab '["/bin/sleep", "2147483647"]'
+}
+
+# Prints the image's tag, which changes with the programs, so that pods are replaced only then.
+build_portpool() {
+  local bin=$DATA/bin tag
+  command -v go >/dev/null || die "deploy needs Go"
+  go build -C "$HERE/../controller" -buildvcs=false -o "$bin/controller"
+  go build -C "$HERE/../cni" -buildvcs=false -o "$bin/portpool"
+  go build -C "$HERE/../poolctl" -buildvcs=false -o "$bin/poolctl"
+  tag=$(cat "$bin"/* | sha256sum | cut -c1-12)
+  once "image-$tag" load_programs "localhost/portpool-controller:$tag" "$bin"/{controller,portpool,poolctl}
+  echo "$tag"
+}
+
+# write_site TAG [SETTING=VALUE | --FLAG]...: what docs/install.md has an operator write.
+write_site() {
+  local site=$LAB_DIR/site name flags=()
+  local -A settings=([CLOUD]=lab-admin [SUBNETS]=$LAB_SUBNET_ID [SECURITY_GROUPS]=$LAB_SG_OPEN_ID [SERVICE_CIDRS]=$SERVICE_CIDR)
+  for name in "${@:2}"; do
+    case $name in
+      --*) flags+=("$name") ;;
+      [A-Z]*=*) settings[${name%%=*}]=${name#*=} ;;
+      *) die "deploy takes SETTING=VALUE and --FLAG=VALUE, not $name" ;;
+    esac
+  done
+  mkdir -p "$site"
+  cp "$ETC/clouds.yaml" "$site/"
+  cat >"$site/kustomization.yaml" <<END
+resources: [$(realpath --relative-to "$site" "$HERE/../../deploy/bare-metal" | jq -R .)]
+namespace: portpool-system
+images:
+  - {name: portpool-controller, newName: localhost/portpool-controller, newTag: "$1"}
+secretGenerator:
+  - {name: portpool-openstack, files: [clouds.yaml]}
+configMapGenerator:
+  - name: portpool-settings
+    behavior: merge
+    literals:
+$(for name in "${!settings[@]}"; do jq -rn --arg text "$name=${settings[$name]}" '"      - \($text | @json)"'; done)
+END
+  ((${#flags[@]} > 0)) || return 0
+  cat >>"$site/kustomization.yaml" <<END
+patches:
+  - target: {kind: Deployment, name: portpool-controller}
+    patch: |
+      $(jq -cn '[{op: "add", path: "/spec/template/spec/containers/0/args/-", value: $ARGS.positional[]}]' --args -- "${flags[@]}")
+END
+}
+
+cmd_deploy() {
+  local tag workload
+  need_kubelets
+  # shellcheck source=/dev/null
+  source "$LAB_DIR/ids"
+  say "building the image"
+  tag=$(build_portpool)
+  write_site "$tag" "$@"
+  kubectl apply -k "$LAB_DIR/site"
+  for workload in deployment/portpool-controller daemonset/portpool-node; do
+    kubectl -n portpool-system rollout status "$workload" --timeout "$DEPLOY_TIMEOUT"
+  done
+  kubectl wait nodes --all --for condition=Ready --timeout "$DEPLOY_TIMEOUT"
+  kubectl apply -f "$HERE/cluster/coredns.yaml"
+  kubectl -n kube-system rollout status deployment/coredns --timeout "$DEPLOY_TIMEOUT"
+  say "deployed in ${SECONDS}s"
+}
+
+cmd_undeploy() {
+  need_kubelets
+  [[ -d $LAB_DIR/site ]] || return 0
+  kubectl delete -f "$HERE/cluster/coredns.yaml" --ignore-not-found --cascade=foreground
+  await kube-apiserver no_records_in kube-system
+  KUBECONFIG=$ETC/kubeconfig KUBECACHEDIR=$RUN/kubectl PATH=$KUBE_BIN:$PATH "$HERE/../../deploy/uninstall" "$LAB_DIR/site"
+}
+
+no_records_in() { [[ -z $(kubectl get podports --field-selector "spec.pod.namespace=$1" --output name) ]]; }
+
+cmd_image() { need_kubelets; load_programs "$@"; }
