@@ -100,7 +100,7 @@ func assemble(ctx context.Context, o *options, mgr manager.Manager) error {
 
 	namespaceReconciler := &namespaces.Reconciler{
 		Cache: cache, Store: records, Pool: pools, Planner: planner, Events: events,
-		Networks: namespaces.Networks{Client: neutron, ProjectID: o.conf.Spec.ProjectID, SubnetPoolID: o.conf.NamespaceSubnetPoolID},
+		Networks: namespaces.Networks{Client: neutron, ProjectID: o.conf.Spec.ProjectID, SubnetPoolID: o.conf.NamespaceSubnetPoolID, MTU: o.conf.NamespaceMTU},
 		RouterID: o.conf.NamespaceRouterID, Prewarm: o.prewarm,
 	}
 	leader := &leader{
