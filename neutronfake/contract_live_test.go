@@ -10,7 +10,6 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -29,7 +28,7 @@ var (
 )
 
 func TestLiveContract(t *testing.T) {
-	for name, steps := range contractScripts(t) {
+	for name, steps := range contractScripts(t, labRelease(t)) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			compare(t, steps)
@@ -48,24 +47,24 @@ func TestLiveGeneratedSequences(t *testing.T) {
 
 // compare plays steps on the lab and on a fake, and requires the same answers.
 func compare(t *testing.T, steps []step) {
-	c := livetest.New(t)
-	hosts, physnets := []string{c.Host(0), c.Host(1), c.Host(2)}, strings.Fields(os.Getenv("LAB_PHYSNETS"))
-	if len(physnets) < 2 {
-		t.Skip("needs two physical networks in LAB_PHYSNETS")
-	}
-	lab := &player{
-		admin: c.Admin, member: c.Member(),
-		values: scriptValues(c.Name, c.ProjectID, c.Project(500).ProjectID, hosts, physnets),
-		plug: func(id string) {
-			c.Plug(id)
-			c.AwaitStatus(id, "ACTIVE")
-		},
-	}
-	t.Cleanup(func() { lab.removeCreated(t) })
-	fake, _ := fakePlayer(t, c.Name, hosts, physnets)
+	lab, like := labPlayer(t)
+	fake, _ := fakePlayer(t, like)
+	compareAnswers(t, steps, lab.playAll(t, steps), fake.playAll(t, steps))
+}
 
-	for _, s := range steps {
-		want, got := lab.play(t, s), fake.play(t, s)
+// playAll returns normalized answers.
+func (p *player) playAll(t *testing.T, steps []step) []answer {
+	answers := make([]answer, len(steps))
+	for i, s := range steps {
+		answers[i] = p.play(t, s)
+		answers[i].body = p.normalize(s, answers[i])
+	}
+	return answers
+}
+
+func compareAnswers(t *testing.T, steps []step, lab, fake []answer) {
+	for i, s := range steps {
+		want, got := lab[i], fake[i]
 		if s.want != "" && s.want != want.outcome() {
 			t.Errorf("%s: %s\n\tthe lab answers %s", s.where, s.line, want.outcome())
 		}
@@ -75,24 +74,8 @@ func compare(t *testing.T, steps []step) {
 			if s.want == "" && s.method != http.MethodGet && min(want.status, got.status) < http.StatusBadRequest {
 				return // the two now hold different things
 			}
-		} else if found := differences("", lab.normalize(s, want), fake.normalize(s, got)); len(found) > 0 {
+		} else if found := differences("", want.body, got.body); len(found) > 0 {
 			t.Errorf("%s: %s\n\t%s", s.where, s.line, strings.Join(found, "\n\t"))
-		}
-	}
-}
-
-func (p *player) removeCreated(t *testing.T) {
-	for _, collection := range []string{"floatingips/", "trunks/", "ports/", "networks/", "security-groups/"} {
-		for _, path := range p.created {
-			if !strings.HasPrefix(path, collection) {
-				continue
-			}
-			a := p.play(t, step{method: http.MethodDelete, path: path})
-			if a.outcome() == "409 TrunkDisabled" {
-				p.play(t, step{method: http.MethodPut, path: path, body: `{"trunk":{"admin_state_up":true}}`})
-				a = p.play(t, step{method: http.MethodDelete, path: path})
-			}
-			assert.Contains(t, []int{http.StatusNoContent, http.StatusNotFound}, a.status, "clean up %s: %v", path, a.body)
 		}
 	}
 }
@@ -161,7 +144,7 @@ func (p *player) normalize(s step, a answer) any {
 			name(item, fmt.Sprint("$", key, ".", i))
 		}
 	}
-	for _, project := range []string{"project", "other"} {
+	for _, project := range []string{"project", "other", "domain"} {
 		if id, ok := p.values[project].(string); ok {
 			pairs = append(pairs, id, "$"+project)
 		}

@@ -8,11 +8,13 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/portpool/portpool/neutronfake"
 )
 
 // FuzzRequest sends one request to a fake that holds one of everything.
 func FuzzRequest(f *testing.F) {
-	for _, steps := range contractScripts(f) {
+	for _, steps := range contractScripts(f, neutronfake.Release26) {
 		for _, s := range steps {
 			if strings.HasPrefix(s.want, "2") && s.method != "PLUG" {
 				f.Add(s.as == "member", s.method, "v2.0/"+s.path, s.body)
@@ -23,20 +25,16 @@ func FuzzRequest(f *testing.F) {
 	setUp := generate(f, 0, 0)[:len(generatedSetUp)]
 
 	f.Fuzz(func(t *testing.T, member bool, method, path, body string) {
-		p, fake := offlinePlayer(t)
+		p, fake := fakePlayer(t, stockSite(neutronfake.Release26))
 		for _, s := range setUp {
 			p.play(t, s)
 		}
 		p.values["a"], p.values["b"], p.values["p"] = p.values["p0"], p.values["p1"], []any{p.values["p0"], p.values["p1"]}
-		client := p.admin
-		if member {
-			client = p.member
-		}
-		r, err := http.NewRequest(method, client.Endpoint+p.expand(path), strings.NewReader(p.expand(body)))
+		r, err := http.NewRequest(method, p.admin.Endpoint+p.expand(path), strings.NewReader(p.expand(body)))
 		if err != nil {
 			t.Skip("not an HTTP request")
 		}
-		r.Header.Set("X-Auth-Token", client.Token())
+		r.Header.Set("X-Auth-Token", p.token(t, map[bool]string{true: "member"}[member]))
 		before := fake.Ports()
 
 		response, err := fake.Transport().RoundTrip(r)
@@ -48,7 +46,7 @@ func FuzzRequest(f *testing.F) {
 		if response.StatusCode >= http.StatusBadRequest {
 			require.Equal(t, before, fake.Ports(), "a refused request changed a port")
 		}
-		for _, collection := range []string{"ports", "networks", "subnets", "trunks", "security-groups", "floatingips"} {
+		for _, collection := range []string{"ports", "networks", "subnets", "trunks", "security-groups", "floatingips", "routers", "subnetpools"} {
 			require.Equal(t, "200", p.play(t, step{method: http.MethodGet, path: collection}).outcome())
 		}
 	})

@@ -27,13 +27,13 @@ var (
 )
 
 // unserved is what the labs' Neutron serves and the fake does not.
-var unserved = []string{
-	"agents/{}/{}", "auto-allocated-topology", "availability_zones", "default-security-group-rules", "flavors", "floatingip-pools",
-	"floatingip_pools", "ports/{}/bindings", "qos/policies/{}/minimum-packet-rate-rules", "qos/policies/{}/packet_rate_limit_rules",
-	"qos/rule-types/{}", "routers/{}/add_external_gateways", "routers/{}/remove_external_gateways", "routers/{}/update_external_gateways",
-	"service-providers", "service_profiles", "subnetpools/{}/add_prefixes", "subnetpools/{}/onboard_network_subnets",
-	"subnetpools/{}/remove_prefixes",
-}
+var unserved = strings.Fields(`agents/{}/{} auto-allocated-topology availability_zones default-security-group-rules flavors
+	floatingip-pools floatingip_pools ports/{}/bindings service-providers service_profiles
+	qos/alias-bandwidth-limit-rules qos/alias-dscp-marking-rules qos/alias-minimum-bandwidth-rules qos/alias-minimum-packet-rate-rules
+	qos/alias_bandwidth_limit_rules qos/alias_dscp_marking_rules qos/alias_minimum_bandwidth_rules qos/alias_minimum_packet_rate_rules
+	qos/policies/{}/minimum-packet-rate-rules qos/policies/{}/minimum_packet_rate_rules qos/policies/{}/packet_rate_limit_rules
+	qos/rule-types/{} routers/{}/add_external_gateways routers/{}/remove_external_gateways routers/{}/update_external_gateways
+	subnetpools/{}/add_prefixes subnetpools/{}/onboard_network_subnets subnetpools/{}/remove_prefixes`)
 
 func newRoutes() routeTable {
 	t := routeTable{}

@@ -52,8 +52,11 @@ type gatewayWish struct {
 }
 
 func parseGateway(value any) (w gatewayWish, err error) {
-	o, err := objectWith(value, "network_id", "enable_snat", "external_fixed_ips")
+	o, err := objectWith(value, "network_id", "enable_snat", "external_fixed_ips", attrQoS)
 	if err != nil || len(o) == 0 {
+		return w, err
+	}
+	if _, err := unimplemented("a gateway's " + attrQoS)(o[attrQoS]); err != nil {
 		return w, err
 	}
 	var idErr, snatErr, addressErr error

@@ -27,7 +27,7 @@ type step struct {
 	save, as, ifMatch, method, path, body, want string
 }
 
-var stepSyntax = regexp.MustCompile(`^(?:(\w+) = )?(?:(member|nobody) )?(?:if-match:(\S+) )?([A-Z]+) (\S+)(?: ([^-].*?))?(?: -> (.*))?$`)
+var stepSyntax = regexp.MustCompile(`^(?:(\w+) = )?(?:([a-z]+) )?(?:if-match:(\S+) )?([A-Z]+) (\S+)(?: ([^-].*?))?(?: -> (.*))?$`)
 
 func parseStep(t testing.TB, where, line string) step {
 	m := stepSyntax.FindStringSubmatch(line)
@@ -35,10 +35,13 @@ func parseStep(t testing.TB, where, line string) step {
 	return step{where, line, m[1], m[2], m[3], m[4], m[5], m[6], m[7]}
 }
 
-// contractScripts returns the steps of each script, by file name.
-func contractScripts(t testing.TB) map[string][]step {
+// contractScripts returns the steps of each script for a release, by file name.
+func contractScripts(t testing.TB, release neutronfake.Release) map[string][]step {
 	files, err := filepath.Glob("testdata/contract/*.txt")
 	require.NoError(t, err)
+	own, err := filepath.Glob(fmt.Sprintf("testdata/contract/%d/*.txt", release))
+	require.NoError(t, err)
+	files = append(files, own...)
 	scripts := map[string][]step{}
 	for _, file := range files {
 		content, err := os.ReadFile(file)
@@ -46,47 +49,95 @@ func contractScripts(t testing.TB) map[string][]step {
 		name := filepath.Base(file)
 		for i, line := range strings.Split(string(content), "\n") {
 			if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
-				scripts[name] = append(scripts[name], parseStep(t, fmt.Sprintf("%s:%d", name, i+1), line))
+				s := parseStep(t, fmt.Sprintf("%s:%d", name, i+1), line)
+				if on21, on26, differs := strings.Cut(s.want, "; 26: "); differs {
+					s.want = map[neutronfake.Release]string{neutronfake.Release21: on21, neutronfake.Release26: on26}[release]
+				}
+				scripts[name] = append(scripts[name], s)
 			}
 		}
 	}
 	return scripts
 }
 
-// A player sends steps to one Neutron, real or fake, and remembers what they made.
-type player struct {
-	admin, member *gophercloud.ServiceClient
-	plug          func(portID string)
-	values        map[string]any // by the name that scripts use
-	created       []string       // paths, oldest first
+// scriptUsers are those that a step can act as, besides the admin and "nobody".
+var scriptUsers = map[string]struct {
+	project string // a name among the script's values
+	role    neutronfake.Role
+}{
+	"manager":  {"project", neutronfake.RoleManager},
+	"member":   {"project", neutronfake.RoleMember},
+	"reader":   {"project", neutronfake.RoleReader},
+	"service":  {"project", neutronfake.RoleService},
+	"stranger": {"other", neutronfake.RoleMember},
+	"outsider": {"other", neutronfake.RoleService},
 }
 
-var fakeHosts = []string{"node-1", "node-2", "node-3"}
+// A player sends steps to one Neutron, real or fake, and remembers what they made.
+type player struct {
+	admin   *gophercloud.ServiceClient
+	logIn   func(projectID string, role neutronfake.Role) (token string)
+	plug    func(portID string)
+	values  map[string]any // by the name that scripts use
+	tokens  map[string]string
+	created []string // paths, oldest first
+}
 
-// fakePlayer sets a fake up like the lab.
-func fakePlayer(t testing.TB, run string, hosts, physnets []string) (*player, *neutronfake.Server) {
-	fake := neutronfake.Start(t, neutronfake.WithStockQuotas(), neutronfake.WithKeystone())
-	for i, host := range hosts {
-		fake.AddHost(host, physnets[min(i, len(physnets)):min(i+1, len(physnets))]...)
+// A site is what a fake must share with a lab to give its answers.
+type site struct {
+	Run             string
+	Release         neutronfake.Release
+	Extensions      []neutronfake.Extension
+	Hosts, Physnets []string
+}
+
+func stockSite(release neutronfake.Release) site {
+	s := site{
+		Run: "contract", Release: release, Extensions: []neutronfake.Extension{neutronfake.ExtPortForwarding},
+		Hosts: []string{"node-1", "node-2", "node-3"}, Physnets: []string{"physnet-1", "physnet-2"},
+	}
+	if release == neutronfake.Release26 {
+		s.Extensions = append(s.Extensions, neutronfake.ExtQoS, neutronfake.ExtDNS, neutronfake.ExtTagsOnCreate, neutronfake.ExtTrustedPorts)
+	}
+	return s
+}
+
+func fakePlayer(t testing.TB, s site) (*player, *neutronfake.Server) {
+	fake := neutronfake.Start(t, neutronfake.WithStockQuotas(), neutronfake.WithKeystone(),
+		neutronfake.WithRelease(s.Release), neutronfake.WithExtensions(s.Extensions...))
+	for i, host := range s.Hosts {
+		fake.AddHost(host, s.Physnets[min(i, len(s.Physnets)):min(i+1, len(s.Physnets))]...)
 	}
 	p := &player{
-		admin: fake.Client(), member: fake.MemberClient(neutronfake.DefaultProjectID),
+		admin:  fake.Client(),
+		logIn:  func(projectID string, role neutronfake.Role) string { return fake.ClientAs(projectID, role).Token() },
 		plug:   func(id string) { require.NoError(t, fake.Plug(id)) },
-		values: scriptValues(run, neutronfake.DefaultProjectID, "another-project", hosts, physnets),
+		values: s.values(neutronfake.DefaultProjectID, "another-project", "neutronfake.test."),
+		tokens: map[string]string{},
 	}
 	p.play(t, step{method: http.MethodPut, path: "quotas/$project", body: `{"quota":{"security_group":-1,"security_group_rule":-1}}`})
 	p.play(t, step{method: http.MethodPut, path: "quotas/$other", body: `{"quota":{"port":500}}`})
 	return p, fake
 }
 
-func offlinePlayer(t testing.TB) (*player, *neutronfake.Server) {
-	return fakePlayer(t, "contract", fakeHosts, []string{"physnet-1", "physnet-2"})
+func (p *player) token(t testing.TB, as string) string {
+	switch as {
+	case "":
+		return p.admin.Token()
+	case "nobody":
+		return ""
+	}
+	if p.tokens[as] == "" {
+		require.Contains(t, scriptUsers, as)
+		p.tokens[as] = p.logIn(p.expand("$"+scriptUsers[as].project), scriptUsers[as].role)
+	}
+	return p.tokens[as]
 }
 
-func scriptValues(run, project, other string, hosts, physnets []string) map[string]any {
+func (s site) values(project, other, dnsDomain string) map[string]any {
 	return map[string]any{
-		"run": run, "project": project, "other": other, "missing": missingID,
-		"host1": hosts[0], "host2": hosts[1], "host3": hosts[2], "physnet1": physnets[0], "physnet2": physnets[1],
+		"run": s.Run, "project": project, "other": other, "domain": dnsDomain, "missing": missingID,
+		"host1": s.Hosts[0], "host2": s.Hosts[1], "host3": s.Hosts[2], "physnet1": s.Physnets[0], "physnet2": s.Physnets[1],
 		"text255": strings.Repeat("é", 255), "text256": strings.Repeat("x", 256), "text9000": strings.Repeat("x", 9000),
 	}
 }
@@ -136,22 +187,18 @@ func (p *player) play(t testing.TB, s step) answer {
 		p.plug(p.expand(s.path))
 		return answer{status: http.StatusOK}
 	}
-	client := p.admin
-	if s.as == "member" {
-		client = p.member
-	}
 	// Not the test's context: clean-up plays steps too.
 	r, err := http.NewRequestWithContext(context.Background(), s.method,
-		client.ResourceBaseURL()+p.expand(s.path), strings.NewReader(p.expand(s.body)))
+		p.admin.ResourceBaseURL()+p.expand(s.path), strings.NewReader(p.expand(s.body)))
 	require.NoError(t, err, s.where)
 	r.Header.Set("Content-Type", "application/json")
-	if s.as != "nobody" {
-		r.Header.Set("X-Auth-Token", client.Token())
+	if token := p.token(t, s.as); token != "" {
+		r.Header.Set("X-Auth-Token", token)
 	}
 	if s.ifMatch != "" {
 		r.Header.Set("If-Match", p.expand(s.ifMatch))
 	}
-	response, err := client.HTTPClient.Do(r)
+	response, err := p.admin.HTTPClient.Do(r)
 	require.NoError(t, err, s.where)
 	defer response.Body.Close()
 
@@ -180,7 +227,7 @@ func (p *player) remember(s step, a answer) {
 		for _, item := range items {
 			if id, ok := child(item, "id").(string); ok && s.method == http.MethodPost {
 				collection, _, _ := strings.Cut(s.path, "?")
-				p.created = append(p.created, collection+"/"+id)
+				p.created = append(p.created, p.expand(collection)+"/"+id)
 			}
 		}
 	}
@@ -189,16 +236,18 @@ func (p *player) remember(s step, a answer) {
 // TestContractScriptsGetTheLabsOutcomes needs no lab: TestLiveContract checks
 // that the outcomes in the scripts are the real Neutron's.
 func TestContractScriptsGetTheLabsOutcomes(t *testing.T) {
-	cases := 0
-	for name, steps := range contractScripts(t) {
-		cases += len(steps)
-		t.Run(name, func(t *testing.T) {
-			p, _ := offlinePlayer(t)
-			for _, s := range steps {
-				require.Equal(t, s.want, p.play(t, s).outcome(), "%s: %s", s.where, s.line)
-			}
-		})
+	for _, release := range []neutronfake.Release{neutronfake.Release21, neutronfake.Release26} {
+		cases := 0
+		for name, steps := range contractScripts(t, release) {
+			cases += len(steps)
+			t.Run(fmt.Sprint(release, " ", name), func(t *testing.T) {
+				p, _ := fakePlayer(t, stockSite(release))
+				for _, s := range steps {
+					require.Equal(t, s.want, p.play(t, s).outcome(), "%s: %s", s.where, s.line)
+				}
+			})
+		}
+		require.GreaterOrEqual(t, cases, 200)
+		t.Log(cases, "cases for release", release)
 	}
-	require.GreaterOrEqual(t, cases, 200)
-	t.Log(cases, "cases")
 }

@@ -200,7 +200,7 @@ func TestPagesAndIndexesKeepUpWithChanges(t *testing.T) {
 
 func TestGeneratedSequencesLoseNoAddress(t *testing.T) {
 	for seed := range uint64(20) {
-		p, fake := offlinePlayer(t)
+		p, fake := fakePlayer(t, stockSite(Release21))
 		fake.Configure(WithStrandedAddresses(false))
 		for _, s := range generate(t, seed, 100) {
 			p.play(t, s)
