@@ -51,11 +51,15 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	flags.VarP(&t.timeout, "timeout", "t", "how long to wait, in seconds or as in 5m")
 	flags.BoolVar(&t.json, "json", false, "print JSON instead of tables")
 	root.AddCommand(t.listCommand(), t.showCommand(), t.whyCommand(), t.createCommand(), t.freeCommand(), t.reconcileCommand())
+	root.AddCommand(t.doctorCommand())
 	root.SetArgs(repeatListFlags(args))
 	root.SetOut(stdout)
 	root.SetErr(stderr)
 	if err := root.ExecuteContext(ctx); err != nil {
 		fmt.Fprintln(stderr, "poolctl:", err)
+		if exit, ok := errors.AsType[exitError](err); ok {
+			return exit.status
+		}
 		return 1
 	}
 	return 0
