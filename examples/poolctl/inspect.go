@@ -93,7 +93,7 @@ func (t *tool) why(ctx context.Context, args []string) error {
 	})
 }
 
-// status also warns if the answer comes from a Manager that is not at work.
+// status also warns of trouble that concerns all pools.
 func (t *tool) status(ctx context.Context, s *scope) (pooladmin.Status, error) {
 	status, err := t.client.Status(ctx, pooladmin.Selector{})
 	switch {
@@ -104,6 +104,12 @@ func (t *tool) status(ctx context.Context, s *scope) (pooladmin.Status, error) {
 		fmt.Fprintln(t.stderr, "The pool has not started. If this is a standby replica, ask the leader.")
 	case status.Phase != pool.PhaseRunning:
 		fmt.Fprintf(t.stderr, "The pool is %s.\n", status.Phase)
+	}
+	if status.BrakeError != "" {
+		fmt.Fprintln(t.stderr, "The brake on mass loss is on:", printable(status.BrakeError))
+	}
+	if status.Concurrency.BreakerOpen {
+		fmt.Fprintf(t.stderr, "The breaker is %s.\n", breakerOpen)
 	}
 	return s.narrow(status), err
 }

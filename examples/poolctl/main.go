@@ -52,6 +52,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	flags.BoolVar(&t.json, "json", false, "print JSON instead of tables")
 	root.AddCommand(t.listCommand(), t.showCommand(), t.whyCommand(), t.createCommand(), t.freeCommand(), t.reconcileCommand())
 	root.AddCommand(t.doctorCommand())
+	root.AddCommand(t.statusCommand(), t.confirmLossCommand())
 	root.SetArgs(repeatListFlags(args))
 	root.SetOut(stdout)
 	root.SetErr(stderr)

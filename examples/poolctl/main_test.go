@@ -1,7 +1,9 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
+	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
@@ -133,6 +135,44 @@ func TestReconcileSaysWhetherItChangedAnything(t *testing.T) {
 	assert.Regexp(t, `(?s)forget +`+lost+`.*dry run`, f.succeed("reconcile", "--dry-run"))
 	assert.Contains(t, f.succeed("reconcile"), lost)
 	assert.Contains(t, f.succeed("reconcile"), "Differences: 0.")
+}
+
+func TestStatusAndWhyShowAnOpenBreaker(t *testing.T) {
+	f := start(t)
+	f.succeed("create", "--host", vm1, "-n", "2")
+	assert.Regexp(t, `(?s)2 idle.*0 under way, 0 queued, up to 8 at once.*Breaker: +closed.*Brake: +off`, f.succeed("status"))
+
+	f.fake.Inject(neutronfake.OpCreatePort, neutronfake.Always, neutronfake.Fault{Status: http.StatusServiceUnavailable, RetryAfter: time.Minute})
+	_, err := f.manager.TryAcquire(t.Context(), f.request("web", vm2))
+	require.ErrorIs(t, err, pool.ErrNotReady)
+	require.Eventually(t, func() bool { return f.manager.Snapshot().Waiters[0].Behind != "" }, 10*time.Second, time.Millisecond)
+
+	assert.Regexp(t, `Breaker: +open`, f.succeed("status"))
+	var got summary
+	require.NoError(t, json.Unmarshal([]byte(f.succeed("status", "--json")), &got))
+	assert.Equal(t, pooladmin.Concurrency{Limit: 8, Queued: 1, BreakerOpen: true}, got.Concurrency)
+	stdout, stderr := f.expect(0, "why")
+	assert.Contains(t, stdout, "queued behind the breaker")
+	assert.Contains(t, stderr, "The breaker is open")
+}
+
+func TestConfirmLossLiftsTheBrakeOnlyWithYes(t *testing.T) {
+	f := start(t)
+	const pods = 20
+	for i := range pods {
+		_, err := f.manager.Acquire(t.Context(), f.request(fmt.Sprint("web-", i), vm1))
+		require.NoError(t, err)
+	}
+	_, _ = f.manager.Prune(t.Context(), func(context.Context) ([]string, error) { return nil, nil })
+	require.Regexp(t, `Brake: +on: `, f.succeed("status"))
+
+	_, stderr := f.expect(1, "confirm-loss")
+	assert.Regexp(t, `(?s)The brake on mass loss is on.*--yes`, stderr)
+	assert.Equal(t, pods, f.manager.Stats().Ports.Leased)
+
+	assert.JSONEq(t, `{"settled": 20}`, f.succeed("confirm-loss", "--yes", "--json"))
+	assert.Regexp(t, `Brake: +off`, f.succeed("status"))
+	assert.Eventually(t, func() bool { return f.manager.Stats().Ports.Leased == 0 }, 10*time.Second, time.Millisecond)
 }
 
 func TestMistakesFailWithTheCauseAndFreeNothing(t *testing.T) {

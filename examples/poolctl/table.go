@@ -148,6 +148,9 @@ func (t *table) waiters(waiters []pooladmin.Waiter) {
 		if !w.NextRetry.IsZero() {
 			why += fmt.Sprintf("; next try in %s", max(0, time.Until(w.NextRetry)).Round(100*time.Millisecond))
 		}
+		if w.Behind != "" {
+			why += "; queued behind " + w.Behind
+		}
 		if w.Error != "" {
 			why += "; last error: " + w.Error
 		}

@@ -155,7 +155,8 @@ func TestAStandbyShowsItsStateAndRefusesChangesAtOnce(t *testing.T) {
 	assert.ErrorIs(t, f.client.Populate(t.Context(), pooladmin.Population{Hosts: []string{"a"}, Count: 1}), pool.ErrNotReady)
 	assert.ErrorIs(t, f.client.Free(t.Context(), pooladmin.Selector{All: true}), pool.ErrNotReady)
 	_, body := f.send(http.MethodGet, "/v1/status", "")
-	assert.JSONEq(t, `{"phase": "new", "pools": [], "leases": [], "waiters": []}`, body)
+	assert.JSONEq(t, `{"phase": "new", "pools": [], "concurrency": {"limit": 8, "under_way": 0, "queued": 0, "breaker_open": false},
+		"leases": [], "waiters": []}`, body)
 }
 
 func TestKuryrsRequestsAreAnswered(t *testing.T) {

@@ -60,6 +60,13 @@ func (c *Client) reconcile(ctx context.Context, dryRun bool) (Report, error) {
 	return report, err
 }
 
+// ConfirmLoss is [pool.Manager.ConfirmLoss], and can cut running pods off as that can.
+func (c *Client) ConfirmLoss(ctx context.Context) (settled int, err error) {
+	var reply confirmLossReply
+	err = c.post(ctx, "confirm-loss", struct{}{}, &reply)
+	return reply.Settled, err
+}
+
 func (c *Client) post(ctx context.Context, route string, request, reply any) error {
 	body, err := json.Marshal(request)
 	if err != nil {

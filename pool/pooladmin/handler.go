@@ -46,6 +46,7 @@ func NewHandler(manager *pool.Manager, opts Options) http.Handler {
 		return struct{}{}, a.free(ctx, s)
 	}))
 	mux.Handle("POST /v1/reconcile", jsonRoute(a.reconcile))
+	mux.Handle("POST /v1/confirm-loss", jsonRoute(a.confirmLoss))
 	mux.HandleFunc("/v1/", func(w http.ResponseWriter, r *http.Request) {
 		writeError(w, fmt.Errorf("route %s %s: %w", r.Method, r.URL.EscapedPath(), pool.ErrNotFound))
 	})
@@ -166,6 +167,14 @@ func (a admin) reconcile(ctx context.Context, req reconcileRequest) (Report, err
 	}
 	report, err := a.manager.Reconcile(ctx)
 	return newReport(report, false), err
+}
+
+func (a admin) confirmLoss(ctx context.Context, _ struct{}) (confirmLossReply, error) {
+	if err := a.requireRunning(); err != nil {
+		return confirmLossReply{}, err
+	}
+	settled, err := a.manager.ConfirmLoss(ctx)
+	return confirmLossReply{Settled: settled}, err
 }
 
 func jsonRoute[Request, Reply any](do func(context.Context, Request) (Reply, error)) http.HandlerFunc {

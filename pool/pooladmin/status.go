@@ -10,6 +10,7 @@ import (
 func newStatus(snapshot pool.Snapshot, selector pool.Selector) Status {
 	status := Status{
 		Phase: snapshot.Phase, RecoveryError: text(snapshot.RecoveryErr),
+		BrakeError: text(snapshot.BrakeErr), Concurrency: Concurrency(snapshot.Concurrency),
 		Pools: []Pool{}, Leases: []Lease{}, Waiters: []Waiter{},
 	}
 	for _, p := range snapshot.Pools {
@@ -30,7 +31,7 @@ func newStatus(snapshot pool.Snapshot, selector pool.Selector) Status {
 		if selector.Matches(w.Spec) {
 			status.Waiters = append(status.Waiters, Waiter{
 				Owner: w.Owner, Spec: newSpec(w.Spec), Since: w.Since, Position: w.Position,
-				Reason: w.Reason, Error: text(w.Err), NextRetry: w.NextRetry,
+				Reason: w.Reason, Error: text(w.Err), NextRetry: w.NextRetry, Behind: w.Behind,
 			})
 		}
 	}

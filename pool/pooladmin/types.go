@@ -2,7 +2,8 @@
 // HTTP handler, a server for a unix socket, and the client that examples/poolctl uses.
 //
 // The handler authenticates nobody: whoever can open the socket can delete idle
-// ports. It also answers the four requests of Kuryr's pool manager.
+// ports, and lift the brake on mass loss. It also answers the four requests of
+// Kuryr's pool manager.
 // docs/poolctl.md lists the routes.
 package pooladmin
 
@@ -17,10 +18,22 @@ import (
 type Status struct {
 	Phase pool.Phase `json:"phase"`
 	// RecoveryError is why the last attempt at recovery failed.
-	RecoveryError string   `json:"recovery_error,omitempty"`
-	Pools         []Pool   `json:"pools"`
-	Leases        []Lease  `json:"leases"`
-	Waiters       []Waiter `json:"waiters"`
+	RecoveryError string `json:"recovery_error,omitempty"`
+	// BrakeError says why the brake on mass loss is on, and is empty while it is off.
+	BrakeError string `json:"brake_error,omitempty"`
+	// Concurrency is that of the whole Manager, whatever the Selector.
+	Concurrency Concurrency `json:"concurrency"`
+	Pools       []Pool      `json:"pools"`
+	Leases      []Lease     `json:"leases"`
+	Waiters     []Waiter    `json:"waiters"`
+}
+
+// Concurrency is [pool.Concurrency] as JSON.
+type Concurrency struct {
+	Limit       int  `json:"limit"`
+	UnderWay    int  `json:"under_way"`
+	Queued      int  `json:"queued"`
+	BreakerOpen bool `json:"breaker_open"`
 }
 
 // Spec is [pool.Spec] as JSON.
@@ -98,6 +111,7 @@ type Waiter struct {
 	Reason    pool.WaitReason `json:"reason"`
 	Error     string          `json:"error,omitempty"`
 	NextRetry time.Time       `json:"next_retry,omitzero"`
+	Behind    string          `json:"behind,omitempty"`
 }
 
 // Report is [pool.Report] as JSON.
@@ -128,6 +142,10 @@ type Population struct {
 	NetworkID        string   `json:"network_id,omitempty"`
 	SubnetIDs        []string `json:"subnet_ids,omitempty"`
 	SecurityGroupIDs []string `json:"security_group_ids,omitempty"`
+}
+
+type confirmLossReply struct {
+	Settled int `json:"settled"`
 }
 
 type reconcileRequest struct {

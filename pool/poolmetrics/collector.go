@@ -22,6 +22,11 @@ var (
 	droppedDesc    = describe("dropped_events_total", "Events that OnEvent was too slow for.")
 	callsDesc      = describe("neutron_calls_total", "Calls to Neutron, failed ones included.", "op")
 	errorsDesc     = describe("neutron_errors_total", "Failed calls to Neutron: refused, passing, or of unknown outcome.", "op", "class")
+	limitDesc      = describe("neutron_concurrency_limit", "Calls at once that Neutron is found to handle, up to MaxCalls.")
+	inFlightDesc   = describe("neutron_calls_in_flight", "Calls to Neutron that await their answer.")
+	queuedDesc     = describe("neutron_calls_queued", "Calls to Neutron that wait for their turn.")
+	breakerDesc    = describe("breaker_open", "1 while calls are paced, because they keep failing or Neutron asked for a pause.")
+	brakeDesc      = describe("brake_on", "1 while more seems to have vanished at once than the pool believes.")
 )
 
 type collector struct {
@@ -35,6 +40,7 @@ func (c collector) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
 		phaseDesc, recoveryDesc, reconciledDesc, portsDesc, poolsDesc, waitersDesc,
 		hitsDesc, missesDesc, droppedDesc, callsDesc, errorsDesc,
+		limitDesc, inFlightDesc, queuedDesc, breakerDesc, brakeDesc,
 	} {
 		out <- desc
 	}
@@ -65,6 +71,11 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	counter(hitsDesc, stats.Hits)
 	counter(missesDesc, stats.Misses)
 	counter(droppedDesc, stats.DroppedEvents)
+	gauge(limitDesc, int64(stats.Concurrency.Limit))
+	gauge(inFlightDesc, int64(stats.Concurrency.UnderWay))
+	gauge(queuedDesc, int64(stats.Concurrency.Queued))
+	gauge(breakerDesc, oneIf(stats.Concurrency.BreakerOpen))
+	gauge(brakeDesc, oneIf(stats.BrakeErr != nil))
 	for _, calls := range stats.Calls {
 		counter(callsDesc, calls.Total, calls.Op)
 		counter(errorsDesc, calls.Refused, calls.Op, "refused")

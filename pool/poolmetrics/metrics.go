@@ -45,6 +45,7 @@ func New() *Metrics {
 	for _, kind := range []pool.EventKind{
 		pool.EventGranted, pool.EventDelayed, pool.EventFailed, pool.EventActive,
 		pool.EventReleased, pool.EventPortGone, pool.EventPortBroken, pool.EventPortStuck,
+		pool.EventPortBack, pool.EventPortSetAside, pool.EventBrakeOn, pool.EventBrakeOff,
 	} {
 		m.events.WithLabelValues(string(kind))
 		if endsWait(kind) {

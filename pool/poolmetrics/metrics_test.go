@@ -48,7 +48,8 @@ var busy = fixedStats{
 	Phase: pool.PhaseRecovering, RecoveryErr: assert.AnError, LastReconcile: time.Unix(1700000000, 0),
 	Ports:     pool.Counts{Creating: 1, Activating: 2, Idle: 3, Leased: 4, Cooling: 5, Cleaning: 6, Deleting: 7, SetAside: 8},
 	PoolCount: 9, WaiterCount: 10, Hits: 11, Misses: 12, DroppedEvents: 13,
-	Calls: []pool.CallCount{{Op: "create", Total: 50, Refused: 14, Passing: 15, Unknown: 16}},
+	Calls:       []pool.CallCount{{Op: "create", Total: 50, Refused: 14, Passing: 15, Unknown: 16}},
+	Concurrency: pool.Concurrency{Limit: 17, UnderWay: 18, Queued: 19, BreakerOpen: true},
 }
 
 func TestEachFigureHasItsSeries(t *testing.T) {
@@ -65,7 +66,10 @@ func TestEachFigureHasItsSeries(t *testing.T) {
 		"neutron_calls_total create": 50, "neutron_errors_total refused create": 14,
 		"neutron_errors_total passing create": 15, "neutron_errors_total unknown create": 16,
 		"wait_seconds granted": 2, "wait_seconds failed": 3, "events_total port-gone": 1, "events_total port-stuck": 0,
+		"neutron_concurrency_limit": 17, "neutron_calls_in_flight": 18, "neutron_calls_queued": 19, "breaker_open": 1, "brake_on": 0,
 	})
+	assert.Subset(t, scrape(t, metrics.Collector(fixedStats{BrakeErr: assert.AnError})),
+		map[string]float64{"brake_on": 1, "breaker_open": 0, "events_total brake-on": 0})
 }
 
 func TestAManagerThatNeverReconciledReportsZero(t *testing.T) {

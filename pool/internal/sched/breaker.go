@@ -19,6 +19,9 @@ const (
 // Neutron closes it. It spaces calls rather than awaiting each, since they may hang.
 type breaker struct {
 	failures int
+	// failing has the kinds of call, by network, that have failed since the last
+	// answer. Only those are paced, since the fault may lie with their networks.
+	failing map[site]bool
 	spacing  backoff.ExponentialBackOff
 	nextCall time.Time
 	// pausedUntil is from a Retry-After, which no answer shortens.
@@ -29,26 +32,28 @@ func (b *breaker) tripped() bool { return b.failures >= failuresToOpen }
 
 func (b *breaker) isOpen(now time.Time) bool { return b.tripped() || now.Before(b.pausedUntil) }
 
-// holdsUntil is the earliest start of the next call.
-func (b *breaker) holdsUntil() time.Time {
-	if b.tripped() && b.nextCall.After(b.pausedUntil) {
-		return b.nextCall
-	}
-	return b.pausedUntil
+func (b *breaker) paces(at site) bool { return b.tripped() && b.failing[at] }
+
+func (b *breaker) holds(at site, now time.Time) bool {
+	return now.Before(b.pausedUntil) || b.paces(at) && now.Before(b.nextCall)
 }
 
-func (b *breaker) started(now time.Time) {
-	if b.tripped() {
+func (b *breaker) started(at site, now time.Time) {
+	if b.paces(at) {
 		b.nextCall = now.Add(b.spacing.NextBackOff())
 	}
 }
 
-func (b *breaker) record(outcome Outcome, now time.Time) {
+func (b *breaker) record(at site, outcome Outcome, now time.Time) {
 	if outcome == Succeeded || outcome == Refused {
 		b.failures = 0
-	} else if b.failures++; b.failures == failuresToOpen {
+		clear(b.failing)
+		return
+	}
+	b.failing[at] = true
+	if b.failures++; b.failures == failuresToOpen {
 		b.spacing = backoff.ExponentialBackOff{InitialInterval: firstSpacing, MaxInterval: maxSpacing, Multiplier: 2}
-		b.started(now)
+		b.started(at, now)
 	}
 }
 

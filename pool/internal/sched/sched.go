@@ -101,7 +101,7 @@ type Scheduler[T any] struct {
 
 // New returns a Scheduler that never has more than ceiling calls under way.
 func New[T any](ceiling int) *Scheduler[T] {
-	return &Scheduler[T]{queues: map[queueKey]*queue{}, slots: newSlots(ceiling)}
+	return &Scheduler[T]{queues: map[queueKey]*queue{}, slots: newSlots(ceiling), breaker: breaker{failing: map[site]bool{}}}
 }
 
 // Push puts a ticket in line.
@@ -149,18 +149,21 @@ func (s *Scheduler[T]) Next(now time.Time) *Ticket[T] {
 	if len(s.queues) == 0 || s.blocked && now.Before(s.recheck) {
 		return nil
 	}
-	if until := s.breaker.holdsUntil(); now.Before(until) {
+	if until := s.breaker.pausedUntil; now.Before(until) {
 		s.blocked, s.recheck = true, until
 		return nil
 	}
 	s.slots.review(now)
 	t := s.pickNeglected(now)
 	for class := Interactive; t == nil && class < classes; class++ {
-		t = s.pick(class, class)
+		t = s.pick(class, class, now)
 	}
 	if t == nil {
 		// Time alone can free a slot, by showing that a call hangs or a class is neglected.
 		s.blocked, s.recheck = true, now.Add(time.Second)
+		if next := s.breaker.nextCall; next.After(now) && next.Before(s.recheck) {
+			s.recheck = next
+		}
 		return nil
 	}
 	s.rotation[t.Class].MoveToBack(t.queue.place)
@@ -172,7 +175,7 @@ func (s *Scheduler[T]) pickNeglected(now time.Time) *Ticket[T] {
 	for class := Waiter; class < classes; class++ {
 		neglected := now.Sub(s.served[class]) >= maxNeglect || class == Cleanup && s.sinceCleanup >= cleanupEvery-1
 		if s.queued[class] > 0 && neglected {
-			if t := s.pick(class, Waiter); t != nil {
+			if t := s.pick(class, Waiter, now); t != nil {
 				return t
 			}
 		}
@@ -181,15 +184,15 @@ func (s *Scheduler[T]) pickNeglected(now time.Time) *Ticket[T] {
 }
 
 // pick returns the next ticket of a class that would get a slot as one of class as.
-func (s *Scheduler[T]) pick(class, as Class) (best *Ticket[T]) {
+func (s *Scheduler[T]) pick(class, as Class, now time.Time) (best *Ticket[T]) {
 	if !s.slots.mayAdmitAny(as) {
 		return nil
 	}
 	var bestLoad int
 	for e := s.rotation[class].Front(); e != nil; e = e.Next() {
 		q := e.Value.(*queue)
-		load := s.slots.byTenant[q.key.tenant]
-		if best != nil && load >= bestLoad || !s.slots.admitsNetwork(as, q.key.op, q.key.network) {
+		load, at := s.slots.byTenant[q.key.tenant], site{op: q.key.op, network: q.key.network}
+		if best != nil && load >= bestLoad || s.breaker.holds(at, now) || !s.slots.admitsNetwork(as, at) {
 			continue
 		}
 		for e := q.tickets.Front(); e != nil; e = e.Next() {
@@ -212,7 +215,7 @@ func (s *Scheduler[T]) Start(t *Ticket[T], size int, now time.Time) {
 	if s.sinceCleanup++; t.Class == Cleanup || s.queued[Cleanup] == 0 {
 		s.sinceCleanup = 0
 	}
-	s.breaker.started(now)
+	s.breaker.started(t.networkSite(), now)
 	t.call = call{Route: t.Route, size: size, began: now}
 	s.slots.take(&t.call)
 }
@@ -220,7 +223,7 @@ func (s *Scheduler[T]) Start(t *Ticket[T], size int, now time.Time) {
 // Done gives the slot back.
 func (s *Scheduler[T]) Done(t *Ticket[T], outcome Outcome, now time.Time) {
 	s.slots.free(&t.call, outcome, len(s.queues) > 0, now)
-	s.breaker.record(outcome, now)
+	s.breaker.record(t.networkSite(), outcome, now)
 	s.blocked = false
 }
 
@@ -256,7 +259,7 @@ func (s *Scheduler[T]) Status(now time.Time) Status {
 
 // Obstacle says in words what keeps a queued ticket from starting.
 func (s *Scheduler[T]) Obstacle(t *Ticket[T], now time.Time) string {
-	if s.breaker.isOpen(now) {
+	if s.breaker.paces(t.networkSite()) || s.breaker.holds(t.networkSite(), now) {
 		return "the breaker, which paces calls while Neutron fails or asks for a pause"
 	}
 	return s.slots.obstacle(t.Route)

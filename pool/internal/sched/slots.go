@@ -112,8 +112,8 @@ func (s *slots) mayAdmitAny(class Class) bool {
 	return len(s.calls) < s.ceiling && (s.active() <= s.limit.current() || s.allOverdue)
 }
 
-func (s *slots) admitsNetwork(class Class, op, network string) bool {
-	limit, load := s.limit.current(), s.byNetwork[site{op: op, network: network}]
+func (s *slots) admitsNetwork(class Class, at site) bool {
+	limit, load := s.limit.current(), s.byNetwork[at]
 	switch {
 	case load == nil && class == Waiter:
 		// A network's first call may use the reserve, so that it does not wait behind
