@@ -3,9 +3,11 @@
 package neutron_test
 
 import (
+	"net/http"
 	"strings"
 	"testing"
 
+	"github.com/gophercloud/gophercloud/v2"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -18,12 +20,17 @@ import (
 func TestLiveConformance(t *testing.T) {
 	t.Parallel()
 	c := livetest.New(t)
+	binder := c.Binder()
 	pooltest.Run(t, pooltest.Fixture{
-		NewBackend:   func() (pool.Backend, error) { return neutron.NewBackend(c.Admin) },
+		NewBackend:   func() (pool.Backend, error) { return neutron.NewBackend(binder) },
 		Spec:         pool.Spec{Host: c.Host(0), NetworkID: c.Network("10.61.0.0/24").ID},
 		OtherGroupID: c.ClosedGroup(),
 		OtherHost:    c.Host(1),
-		Soil:         func(_ *testing.T, id string) { c.UpdatePort(id, everyResidue()) },
+		Soil: func(t *testing.T, id string) {
+			_, err := binder.Put(t.Context(), binder.ServiceURL("ports", id), livetest.Fields{"port": everyResidue()}, nil, //nolint:bodyclose // gophercloud closes it.
+				&gophercloud.RequestOpts{OkCodes: []int{http.StatusOK}})
+			require.NoError(t, err)
+		},
 	})
 }
 

@@ -102,7 +102,9 @@ func TestLiveTheNodeKeepsItselfTidyAlsoWithoutTheController(t *testing.T) {
 	pod, neverActive := l.Pod(l.namespace, h.name, withSecond), l.Pod(l.namespace, h.name)
 	first := h.start(pod, rpcOnly)
 	assert.Equal(t, []string{"eth0", "eth1"}, linkNames(t, first.netns))
-	assert.Contains(t, controller.Log(), "watching OVN's northbound database")
+	if os.Getenv("LAB_OVN_NB") != "" {
+		assert.Contains(t, controller.Log(), "watching OVN's northbound database")
+	}
 	l.Await("the record says ACTIVE", func() bool { return allActive(l.AwaitRecord(pod).Spec.Interfaces) })
 	l.AwaitRecord(neverActive)
 	controller.Stop()
@@ -115,7 +117,10 @@ func TestLiveTheNodeKeepsItselfTidyAlsoWithoutTheController(t *testing.T) {
 
 	failed := h.newSandbox()
 	assert.Equal(t, types.ErrTryAgainLater, codeOf(failed.add(neverActive, settings{"timeoutSeconds": 1})))
-	assert.ErrorContains(t, failed.add(neverActive, settings{"bridge": "br-none"}), "br-none")
+	// Later releases name the bridge in the binding, which overrides the setting.
+	if os.Getenv("LAB_RELEASE") == "21" {
+		assert.ErrorContains(t, failed.add(neverActive, settings{"bridge": "br-none"}), "br-none")
+	}
 	assert.Empty(t, linkNames(t, failed.netns))
 	assert.Equal(t, before, h.leftovers(), "a failed ADD leaves nothing")
 

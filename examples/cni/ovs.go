@@ -10,6 +10,9 @@ import (
 	"strings"
 )
 
+// deadVLAN is the VLAN whose frames ML2/OVS drops.
+const deadVLAN = "4095"
+
 // openVSwitch drives the node's switch with ovs-vsctl, which every host that has one also has.
 type openVSwitch struct {
 	database      string // empty for ovs-vsctl's default
@@ -36,6 +39,9 @@ func (o openVSwitch) bridge(p port) string { return cmp.Or(p.Bridge, o.defaultBr
 func (o openVSwitch) addPort(ctx context.Context, p port) (userspace bool, err error) {
 	datapath, err := o.run(ctx,
 		"--", "add-port", o.bridge(p), p.HostName,
+		// Without these, a port on ML2/OVS hears every network until the agent wires it, which
+		// replaces them. The tag alone would let unwired ports hear each other. OVN ignores all three.
+		"tag="+deadVLAN, "vlan_mode=trunk", "trunks="+deadVLAN,
 		"--", "set", "Interface", p.HostName,
 		"external_ids:iface-id="+strconv.Quote(p.ID),
 		"external_ids:attached-mac="+strconv.Quote(p.MAC),

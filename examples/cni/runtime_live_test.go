@@ -25,6 +25,7 @@ import (
 	"github.com/vishvananda/netlink"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/portpool/portpool/examples/controller/labtest"
 	"github.com/portpool/portpool/examples/controller/nodeapi/testca"
@@ -126,17 +127,22 @@ func (h *host) forward(target string) string {
 	return listener.Addr().String()
 }
 
-// kubeconfig has a kubelet's name and group, and so only the rights of node-rbac.yaml.
-func (h *host) kubeconfig() string {
+// nodeKubeconfig has a kubelet's name and group, and so only the rights of node-rbac.yaml.
+func (l *lab) nodeKubeconfig(node string) *clientcmdapi.Config {
 	config, err := clientcmd.LoadFromFile(os.Getenv("KUBECONFIG"))
-	require.NoError(h.t, err)
+	require.NoError(l.t, err)
+	for _, user := range config.AuthInfos {
+		user.Impersonate, user.ImpersonateGroups = "system:node:"+node, []string{"system:nodes"}
+	}
+	return config
+}
+
+func (h *host) kubeconfig() string {
+	config := h.nodeKubeconfig(h.name)
 	for _, cluster := range config.Clusters {
 		server, err := url.Parse(cluster.Server)
 		require.NoError(h.t, err)
 		cluster.Server = "https://" + h.forward(server.Host)
-	}
-	for _, user := range config.AuthInfos {
-		user.Impersonate, user.ImpersonateGroups = "system:node:"+h.name, []string{"system:nodes"}
 	}
 	file := filepath.Join(h.t.TempDir(), "kubeconfig")
 	require.NoError(h.t, clientcmd.WriteToFile(*config, file))

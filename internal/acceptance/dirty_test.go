@@ -35,8 +35,13 @@ func (s *stage) dirts(otherGroup string) map[string]dirt {
 		"address pairs": {leave: set(fields{"allowed_address_pairs": []fields{{"ip_address": "0.0.0.0/0"}}})},
 		"DHCP options":  {leave: set(fields{"extra_dhcp_opts": []fields{{"opt_name": "mtu", "opt_value": "1200"}}})},
 		"tags":          {leave: func(id string) { s.Put("ports/"+id+"/tags", fields{"tags": []string{"mine"}}) }},
-		"VNIC type":     {leave: set(fields{"binding:vnic_type": "direct"}), lasting: true},
 		"floating IP":   {leave: func(id string) { s.FloatingIP(id) }, lasting: true},
+		"VNIC type": {lasting: true, leave: func(id string) {
+			host := s.port(id).Host
+			// Neutron 26 refuses to change the type of a bound port.
+			set(fields{"binding:host_id": ""})(id)
+			set(fields{"binding:host_id": host, "binding:vnic_type": "direct"})(id)
+		}},
 		"second address": {lasting: true, leave: func(id string) {
 			first := s.port(id).FixedIPs[0]
 			set(fields{"fixed_ips": []fields{{"ip_address": first.Address}, {"subnet_id": first.SubnetID}}})(id)

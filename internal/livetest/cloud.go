@@ -83,6 +83,17 @@ func (c *Cloud) Member() *gophercloud.ServiceClient {
 	return c.member
 }
 
+// Binder returns a client that may write all of a port's binding. Its profile
+// takes the service role, except on Neutron 21, where that role cannot bind at all.
+func (c *Cloud) Binder() *gophercloud.ServiceClient {
+	c.t.Helper()
+	service := os.Getenv("LAB_SERVICE_CLOUD")
+	if service == "" || os.Getenv("LAB_RELEASE") == "21" {
+		return c.Admin
+	}
+	return connect(c.t, service)
+}
+
 // Host returns the i-th host, from 0, on which Neutron can bind ports.
 func (c *Cloud) Host(i int) string {
 	c.t.Helper()

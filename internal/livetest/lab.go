@@ -64,6 +64,25 @@ func (c *Cloud) RestartNeutron() {
 	c.mustLab("restart-neutron")
 }
 
+// RequireBackend skips the test unless it runs on a lab with this backend, "ovn" or "ovs".
+func (c *Cloud) RequireBackend(backend string) {
+	c.t.Helper()
+	c.RequireLab()
+	if os.Getenv("LAB_BACKEND") != backend {
+		c.t.Skipf("needs a lab with LAB_BACKEND=%s", backend)
+	}
+}
+
+// Pause freezes one of the lab's daemons until resume is called, or the test
+// ends. It disturbs every other test that is running on the lab.
+func (c *Cloud) Pause(daemon string) (resume func()) {
+	c.t.Helper()
+	c.mustLab("pause", daemon)
+	resume = func() { c.mustLab("resume", daemon) }
+	c.t.Cleanup(resume)
+	return resume
+}
+
 func (c *Cloud) mustLab(args ...string) string {
 	c.t.Helper()
 	c.RequireLab()

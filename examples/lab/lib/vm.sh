@@ -50,7 +50,7 @@ pack_vm() {
   (cd "$1" && find . | busybox cpio -o -H newc)
 }
 
-# boot PORT_ID FILES: returns once the shell in the VM has exited.
+# boot PORT_ID FILES: returns once the VM has read the line "exit".
 boot() {
   local id=$1 port node tap dir=$RUN/vm-$1
   port=$(get_port "$id")

@@ -15,7 +15,7 @@ import (
 
 func TestLivePluggingAndUnpluggingArePushed(t *testing.T) {
 	cloud := livetest.New(t)
-	cloud.RequireLab()
+	cloud.RequireBackend("ovn")
 	port := cloud.CreatePort(cloud.Network("10.75.0.0/24").ID, livetest.Fields{"binding:host_id": cloud.Host(0)})
 	pushed := make(chan bool, 16)
 	watcher, err := New(os.Getenv("LAB_OVN_NB"), nil, func(portID string, active bool) {
