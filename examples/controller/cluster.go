@@ -108,12 +108,9 @@ func (c cluster) newManager(ctx context.Context, o *options) (manager.Manager, e
 	return mgr, err
 }
 
-// slimPod keeps out of the cache what the controller never reads, which is most of a pod.
 func slimPod(object any) (any, error) {
 	if pod, ok := object.(*corev1.Pod); ok {
-		pod.ManagedFields = nil
-		pod.Spec = corev1.PodSpec{NodeName: pod.Spec.NodeName, HostNetwork: pod.Spec.HostNetwork}
-		pod.Status = corev1.PodStatus{Phase: pod.Status.Phase, PodIP: pod.Status.PodIP}
+		store.Slim(pod)
 	}
 	return object, nil
 }

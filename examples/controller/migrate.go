@@ -3,41 +3,44 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"text/tabwriter"
 
 	"github.com/gophercloud/gophercloud/v2"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	v1 "github.com/portpool/portpool/examples/controller/api/v1"
+	"github.com/portpool/portpool/examples/controller/internal/evidence"
 	"github.com/portpool/portpool/examples/controller/internal/kuryr"
 	"github.com/portpool/portpool/examples/controller/internal/plan"
 	"github.com/portpool/portpool/examples/controller/internal/store"
 	"github.com/portpool/portpool/pool"
 )
 
-// adoptFromKuryr has the pool adopt Kuryr's ports, and returns what is left to migrate.
-func adoptFromKuryr(ctx context.Context, o *options, neutron *gophercloud.ServiceClient, records store.Store, planner *plan.Planner) (*kuryr.Work, error) {
-	work, err := kuryr.Survey(ctx, records)
-	if err != nil {
-		return nil, err
+// adoptFromKuryr has the pool adopt Kuryr's ports, and returns the migration with what is left of it.
+func adoptFromKuryr(ctx context.Context, o *options, neutron *gophercloud.ServiceClient, records store.Store, planner *plan.Planner) (m kuryr.Migration, work *kuryr.Work, err error) {
+	m.Store = records
+	if m.Planner, err = newPlanner(o, neutron, records.API, records.API); err != nil {
+		return m, nil, err
 	}
-	adoption := &pool.Adoption{Tags: o.conf.Pool.Tags}
 	if spec := o.conf.Spec; spec.NetworkID != "" || len(spec.SubnetIDs) > 0 {
-		if adoption, err = o.conf.Adoption(ctx, neutron); err != nil {
-			return nil, fmt.Errorf("find Kuryr's network: %w", err)
+		adoption, err := o.conf.Adoption(ctx, neutron)
+		if err != nil {
+			return m, nil, fmt.Errorf("find Kuryr's network: %w", err)
 		}
+		m.PodNetworkIDs = adoption.NetworkIDs
 	}
-	adoption.NetworkIDs = append(adoption.NetworkIDs, work.NetworkIDs...)
-	// Another cluster's Kuryr may use the same network and tags, but not our nodes.
-	adoption.Hosts = planner.Hosts
-	if len(adoption.NetworkIDs) > 0 {
-		o.conf.Pool.Adopt = adoption
+	if work, err = m.Survey(ctx); err == nil && len(work.NetworkIDs) > 0 {
+		// Another cluster's Kuryr may use the same network and tags, but not our nodes.
+		o.conf.Pool.Adopt = &pool.Adoption{NetworkIDs: work.NetworkIDs, Tags: o.conf.Pool.Tags, Hosts: planner.Hosts}
 	}
-	return work, nil
+	return m, work, err
 }
 
 // dryRun prints what a start would change, and writes to neither Neutron nor Kubernetes.
@@ -47,17 +50,17 @@ func dryRun(ctx context.Context, o *options, api client.Reader, out io.Writer) e
 		return err
 	}
 	records := store.Store{ID: o.id, API: beforeInstall{api}}
-	planner, err := newPlanner(o, neutron, api, api)
+	planner, err := newPlanner(o, neutron, records.API, records.API)
 	if err != nil {
 		return err
 	}
-	o.conf.Pool.Held = records.Held
+	o.conf.Pool.Held = (&evidence.Witness{Store: records, Planner: planner}).Held
 	work := &kuryr.Work{}
 	if o.migrate {
-		if work, err = adoptFromKuryr(ctx, o, neutron, records, planner); err != nil {
+		if _, work, err = adoptFromKuryr(ctx, o, neutron, records, planner); err != nil {
 			return err
 		}
-		o.conf.Pool.Held = func(context.Context) ([]pool.Holding, error) { return work.Held(), nil }
+		o.conf.Pool.Held = func(context.Context) ([]pool.Holding, error) { return work.Held, nil }
 	}
 	if _, err := holdGateways(ctx, o, records); err != nil {
 		return err
@@ -71,39 +74,44 @@ func dryRun(ctx context.Context, o *options, api client.Reader, out io.Writer) e
 	if err != nil {
 		return fmt.Errorf("compare with Neutron: %w", err)
 	}
-	return printDryRun(out, report, work)
+	return errors.Join(printDryRun(out, report, work), work.Err())
+}
+
+// usualReasons explain the findings that come without a Detail.
+var usualReasons = map[pool.Action]string{
+	pool.ActionRestore: "the pod keeps it",
+	pool.ActionAdopt:   "Kuryr made it, and no pod holds it or has its address",
+	pool.ActionTakeIn:  "it has this deployment's mark, and no pod holds it",
 }
 
 func printDryRun(out io.Writer, report pool.Report, work *kuryr.Work) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "ACTION\tOBJECT\tDETAIL")
 	for _, finding := range report.Findings {
-		detail := strings.Trim(cmp.Or(finding.Owner, finding.Host)+": "+finding.Detail, ": ")
+		detail := strings.Trim(cmp.Or(finding.Owner, finding.Host)+": "+cmp.Or(finding.Detail, usualReasons[finding.Action]), ": ")
 		fmt.Fprintf(table, "%s\tport %s\t%s\n", finding.Action, finding.PortID, detail)
 	}
-	for _, record := range work.Pods {
-		fmt.Fprintf(table, "record\tPod %s/%s\ton %s\n", record.Spec.Pod.Namespace, record.Spec.Pod.Name, record.Spec.NodeName)
-	}
-	for _, record := range work.Networks {
-		fmt.Fprintf(table, "record\tNamespace %s\tnetwork %s\n", record.Spec.Namespace, record.Spec.NetworkID)
-	}
-	for _, f := range work.Finalizers {
-		fmt.Fprintf(table, "unblock\t%s %s/%s\t%s\n", f.Object.Kind, f.Object.Namespace, f.Object.Name, f.Name)
+	slices.SortStableFunc(work.Steps, func(a, b kuryr.Step) int { return cmp.Compare(a.Action, b.Action) })
+	for _, step := range work.Steps {
+		fmt.Fprintf(table, "%s\t%s\t%s\n", step.Action, step.Object, step.Why)
 	}
 	fmt.Fprintf(table, "\nCompared %d ports. Nothing was changed.\n", report.Listed)
 	return table.Flush()
 }
 
-// beforeInstall finds no PodPorts where their type is not installed yet.
+// beforeInstall finds no objects where their type is not installed yet.
 type beforeInstall struct{ client.Reader }
 
 func (r beforeInstall) List(ctx context.Context, list client.ObjectList, opts ...client.ListOption) error {
-	err := r.Reader.List(ctx, list, opts...)
-	switch list.(type) {
-	case *v1.PodPortList, *v1.NodeGatewayList:
-		if meta.IsNoMatchError(err) {
-			return nil
-		}
+	if err := r.Reader.List(ctx, list, opts...); !meta.IsNoMatchError(err) {
+		return err
 	}
-	return err
+	return nil
+}
+
+func (r beforeInstall) Get(ctx context.Context, key client.ObjectKey, object client.Object, opts ...client.GetOption) error {
+	if err := r.Reader.Get(ctx, key, object, opts...); !meta.IsNoMatchError(err) {
+		return err
+	}
+	return apierrors.NewNotFound(schema.GroupResource{}, key.Name)
 }

@@ -9,6 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
+	"github.com/portpool/portpool/examples/controller/internal/evidence"
 	"github.com/portpool/portpool/examples/controller/internal/gateways"
 	"github.com/portpool/portpool/examples/controller/internal/kuryr"
 	"github.com/portpool/portpool/examples/controller/internal/namespaces"
@@ -60,21 +61,23 @@ func assemble(ctx context.Context, o *options, mgr manager.Manager) error {
 	if err != nil {
 		return err
 	}
-	podReconciler := &pods.Reconciler{Cache: cache, Store: records, Planner: planner, Events: events}
 	gatewayReconciler := &gateways.Reconciler{
 		Cache: cache, Store: records, Planner: planner, Events: events,
 		Destinations: o.gateways.destinations, SecurityGroupIDs: o.gateways.groups,
 	}
+	witness := &evidence.Witness{Store: records, Planner: planner, Kuryr: o.migrate}
+	podReconciler := &pods.Reconciler{Cache: cache, Store: records, Planner: planner, Witness: witness, Events: events}
 
 	poolMetrics := poolmetrics.New()
-	o.conf.Pool.Held = records.Held
+	o.conf.Pool.Held = witness.Held
 	o.conf.Pool.OnEvent = func(e pool.Event) {
 		poolMetrics.Observe(e)
 		podReconciler.OnEvent(e)
 		gatewayReconciler.OnEvent(e)
 	}
+	var migration kuryr.Migration
 	if o.migrate {
-		_, err = adoptFromKuryr(ctx, o, neutron, records, planner)
+		migration, _, err = adoptFromKuryr(ctx, o, neutron, records, planner)
 	} else {
 		err = kuryr.CheckOver(ctx, records)
 	}
@@ -89,7 +92,7 @@ func assemble(ctx context.Context, o *options, mgr manager.Manager) error {
 	if err != nil {
 		return err
 	}
-	podReconciler.Pool, gatewayReconciler.Pool = pools, pools
+	podReconciler.Pool, gatewayReconciler.Pool, witness.Pool = pools, pools, pools
 	if err := metrics.Registry.Register(poolMetrics.Collector(pools)); err != nil {
 		return fmt.Errorf("register the metrics: %w", err)
 	}
@@ -109,7 +112,7 @@ func assemble(ctx context.Context, o *options, mgr manager.Manager) error {
 			if !o.migrate {
 				return nil
 			}
-			return kuryr.Migrate(ctx, records)
+			return migration.Run(ctx)
 		},
 		afterRecovery: podReconciler.Recover,
 		reconcilers: []reconciler{

@@ -47,6 +47,7 @@ spec:
                     name: {type: string}
                     uid: {type: string}
                 nodeName: {type: string}
+                inDoubt: {type: array, items: {type: string}}
                 fromKuryr: {type: boolean}
                 keepSecurityGroups: {type: boolean}
                 interfaces:

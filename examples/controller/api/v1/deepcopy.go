@@ -11,6 +11,7 @@ func (p *PodPort) DeepCopy() *PodPort {
 	out := *p
 	p.DeepCopyInto(&out.ObjectMeta)
 	out.Spec.Interfaces = copyEach(p.Spec.Interfaces, (*Interface).deepCopy)
+	out.Spec.InDoubt = slices.Clone(p.Spec.InDoubt)
 	return &out
 }
 

@@ -11,6 +11,9 @@ import (
 // MainInterface is the name of the interface that carries a pod's default route.
 const MainInterface = "eth0"
 
+// InDoubt stands for an interface's name in the owner of [PodPortSpec.InDoubt].
+const InDoubt = "(in doubt)"
+
 // PodPort records the Neutron ports that one pod holds. Its name is the pod's
 // UID. It appears once all of the pod's ports are ready to be plugged, and goes
 // once the pod has stopped.
@@ -28,6 +31,9 @@ type PodPortSpec struct {
 	NodeName string `json:"nodeName"`
 	// Interfaces starts with [MainInterface].
 	Interfaces []Interface `json:"interfaces"`
+	// InDoubt has the ids of further ports that the pod may be using, as found after
+	// its record was lost. No other pod gets them until this one has stopped.
+	InDoubt []string `json:"inDoubt,omitempty"`
 	// FromKuryr says that Kuryr made the ports.
 	FromKuryr bool `json:"fromKuryr,omitempty"`
 	// KeepSecurityGroups is set with FromKuryr, until an annotation chooses the groups.
@@ -95,6 +101,11 @@ func (p PodReference) Owner(interfaceName string) string {
 	return strings.Join([]string{p.Namespace, name, string(p.UID), interfaceName}, "/")
 }
 
+// Owner returns the pool's name for the holder of one of the record's interfaces.
+func (s PodPortSpec) Owner(interfaceName string) string {
+	return s.Pod.Owner(interfaceName)
+}
+
 // OwnerUID returns the pod's UID from a result of [PodReference.Owner], and
 // false for any other text.
 func OwnerUID(owner string) (types.UID, bool) {
@@ -109,7 +120,7 @@ func OwnerUID(owner string) (types.UID, bool) {
 func (p *PodPort) Owners() []string {
 	owners := make([]string, len(p.Spec.Interfaces))
 	for i, iface := range p.Spec.Interfaces {
-		owners[i] = p.Spec.Pod.Owner(iface.Name)
+		owners[i] = p.Spec.Owner(iface.Name)
 	}
 	return owners
 }

@@ -12,12 +12,16 @@ import (
 	"github.com/gophercloud/gophercloud/v2"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/networks"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/subnets"
 
 	"github.com/portpool/portpool/pool"
 )
 
-// MaxValues is the most addresses or ids in one request, whose URL must stay under 8 KiB.
-const MaxValues = 50
+// maxValues is the most addresses or ids in one request, whose URL must stay under 8 KiB.
+const maxValues = 50
+
+// KuryrOwner is the device owner that Kuryr gives a new port.
+const KuryrOwner = "compute:kuryr"
 
 // Inventory is safe for concurrent use. Its methods block on Neutron.
 type Inventory struct {
@@ -29,6 +33,8 @@ type Inventory struct {
 // Port is a port as a listing shows it.
 type Port struct {
 	ID          string    `json:"id"`
+	NetworkID   string    `json:"network_id"`
+	Tags        []string  `json:"tags"`
 	Description string    `json:"description"`
 	DeviceOwner string    `json:"device_owner"`
 	FixedIPs    []FixedIP `json:"fixed_ips"`
@@ -48,6 +54,26 @@ func (p Port) MarkedBy(id string) bool {
 	return ok && mark.ID == id
 }
 
+// Marked reports whether the port has any deployment's mark.
+func (p Port) Marked() bool {
+	_, ok := pool.ParseMark(p.Description)
+	return ok
+}
+
+// LooksLikeKuryrs reports whether the port has no mark, and a device owner that Kuryr's have.
+func (p Port) LooksLikeKuryrs() bool {
+	return !p.Marked() && (p.DeviceOwner == KuryrOwner || p.DeviceOwner == "trunk:subport")
+}
+
+// OnSubnet observes the ports of a subnet that keep accepts.
+func (i Inventory) OnSubnet(ctx context.Context, subnetID string, keep func(Port) bool) ([]pool.Observation, error) {
+	listed, err := i.Where(ctx, "fixed_ips", "subnet_id="+subnetID)
+	if err != nil {
+		return nil, err
+	}
+	return i.Observe(ctx, listed, keep)
+}
+
 // At lists the ports that have one of the addresses, on any network.
 func (i Inventory) At(ctx context.Context, addresses ...netip.Addr) ([]Port, error) {
 	values := make([]string, len(addresses))
@@ -61,9 +87,9 @@ func (i Inventory) At(ctx context.Context, addresses ...netip.Addr) ([]Port, err
 func (i Inventory) Where(ctx context.Context, field string, values ...string) ([]Port, error) {
 	var found []Port
 	listed := map[string]bool{}
-	for chunk := range slices.Chunk(values, MaxValues) {
+	for chunk := range slices.Chunk(values, maxValues) {
 		pages, err := ports.List(i.Client, query{
-			field: chunk, "limit": {"500"}, "fields": {"id", "description", "device_owner", "fixed_ips", "trunk_details"},
+			field: chunk, "limit": {"500"}, "fields": {"id", "network_id", "tags", "description", "device_owner", "fixed_ips", "trunk_details"},
 		}).AllPages(ctx)
 		var part []Port
 		if err == nil {
@@ -102,7 +128,7 @@ func (i Inventory) Observe(ctx context.Context, listed []Port, keep func(Port) b
 // Networks returns those of the ids whose networks exist.
 func (i Inventory) Networks(ctx context.Context, ids []string) ([]string, error) {
 	var existing []string
-	for chunk := range slices.Chunk(ids, MaxValues) {
+	for chunk := range slices.Chunk(ids, maxValues) {
 		pages, err := networks.List(i.Client, query{"id": chunk, "fields": {"id"}}).AllPages(ctx)
 		var part []networks.Network
 		if err == nil {
@@ -118,8 +144,30 @@ func (i Inventory) Networks(ctx context.Context, ids []string) ([]string, error)
 	return existing, nil
 }
 
+// Prefixes returns the ranges of a Spec's subnets or, if it names none, of its network's.
+func (i Inventory) Prefixes(ctx context.Context, spec pool.Spec) ([]netip.Prefix, error) {
+	filter := query{"id": spec.SubnetIDs}
+	if len(spec.SubnetIDs) == 0 {
+		filter = query{"network_id": {spec.NetworkID}}
+	}
+	pages, err := subnets.List(i.Client, filter).AllPages(ctx)
+	var found []subnets.Subnet
+	if err == nil {
+		found, err = subnets.ExtractSubnets(pages)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("list subnets: %w", err)
+	}
+	prefixes := make([]netip.Prefix, len(found))
+	for n, subnet := range found {
+		prefixes[n], _ = netip.ParsePrefix(subnet.CIDR)
+	}
+	return prefixes, nil
+}
+
 // query can repeat a filter, which gophercloud's own options cannot.
 type query url.Values
 
 func (q query) ToPortListQuery() (string, error)    { return "?" + url.Values(q).Encode(), nil }
 func (q query) ToNetworkListQuery() (string, error) { return q.ToPortListQuery() }
+func (q query) ToSubnetListQuery() (string, error)  { return q.ToPortListQuery() }

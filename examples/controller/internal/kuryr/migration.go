@@ -5,161 +5,186 @@ package kuryr
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	v1 "github.com/portpool/portpool/examples/controller/api/v1"
+	"github.com/portpool/portpool/examples/controller/internal/plan"
 	"github.com/portpool/portpool/examples/controller/internal/store"
 	"github.com/portpool/portpool/pool"
 )
 
+// Action is what a migration does with an object.
+type Action string
+
+// The actions. Those that change something are taken in this order.
+const (
+	Stop    Action = "stop"    // the migration cannot begin
+	Record  Action = "record"  // a PodPort or NamespaceNetwork is written
+	Tag     Action = "tag"     // a port gets the tags that Kuryr failed to put on it
+	Delete  Action = "delete"  // a port that nothing can use is deleted
+	Unblock Action = "unblock" // one of Kuryr's finalizers is removed
+	Leave   Action = "leave"   // the object is left as it is
+	Warn    Action = "warn"    // the operator should look at it
+)
+
+// A Step is what happens to one object, and why.
+type Step struct {
+	Action      Action
+	Object, Why string
+
+	take func(context.Context) error
+}
+
+// Migration reads everything uncached, so its Planner's Cache must be the API server.
+type Migration struct {
+	Store   store.Store
+	Planner *plan.Planner
+	// PodNetworkIDs are the networks that the settings name. Other clusters may use them too.
+	PodNetworkIDs []string
+}
+
 // Work is what is left of a migration.
 type Work struct {
-	// Pods and Networks are the records to write.
-	Pods     []v1.PodPort
-	Networks []v1.NamespaceNetwork
-	// Finalizers are to be removed after that.
-	Finalizers []Finalizer
-	// NetworkIDs are all the networks that Kuryr's objects name.
+	Steps []Step
+	// Held lists the ports that pods hold once the steps are taken.
+	Held []pool.Holding
+	// NetworkIDs are the networks on which Kuryr may have left ports.
 	NetworkIDs []string
-
-	recorded []v1.PodPort
 }
 
-// Finalizer is one of Kuryr's finalizers on one object.
-type Finalizer struct {
-	Name   string
-	Object *metav1.PartialObjectMetadata
+// survey gathers a Work.
+type survey struct {
+	Migration
+	Work
+	pods []corev1.Pod
+	// records has those that exist, and those that steps will write.
+	records []v1.PodPort
+	// nodes has the nodes' names by Spec.Host.
+	nodes map[string]string
+	// namedPorts are in KuryrPorts and ownNetworks in KuryrNetworks, so both are this cluster's.
+	namedPorts, ownNetworks sets.Set[string]
 }
 
-// Survey reads the cluster, uncached, and changes nothing.
-func Survey(ctx context.Context, records store.Store) (*Work, error) {
-	var w Work
+// Survey reads the cluster and Neutron, and changes nothing.
+func (m Migration) Survey(ctx context.Context) (*Work, error) {
+	s := &survey{Migration: m, namedPorts: sets.New[string](), ownNetworks: sets.New[string]()}
+	s.NetworkIDs = slices.Clone(m.PodNetworkIDs)
 	var err error
-	if w.recorded, err = records.PodPorts(ctx); err != nil {
+	if s.records, err = m.Store.PodPorts(ctx); err != nil {
 		return nil, err
 	}
-	if err := w.surveyPods(ctx, records); err != nil {
+	if s.pods, err = m.Store.Pods(ctx); err != nil {
 		return nil, err
 	}
-	if err := w.surveyNetworks(ctx, records); err != nil {
-		return nil, err
+	for _, part := range []func(context.Context) error{s.surveyNodes, s.surveyNetworks, s.surveyClaims, s.surveyRunningPods, s.surveyPorts} {
+		if err := part(ctx); err != nil {
+			return nil, err
+		}
 	}
-	w.NetworkIDs = sets.List(sets.New(w.NetworkIDs...).Delete(""))
-	return &w, nil
+	return &s.Work, nil
 }
 
-// Held lists the ports that pods hold once the work is done.
-func (w *Work) Held() []pool.Holding {
-	return store.Holdings(slices.Concat(w.recorded, w.Pods))
+func (s *survey) add(action Action, object, why string, take func(context.Context) error) {
+	s.Steps = append(s.Steps, Step{action, object, why, take})
 }
 
-func (w *Work) surveyPods(ctx context.Context, records store.Store) error {
-	ports, err := listPorts(ctx, records.API)
+func (s *survey) surveyNodes(ctx context.Context) (err error) {
+	if s.nodes, err = s.Planner.NodesByHost(ctx); err != nil {
+		return err
+	}
+	var nodes corev1.NodeList
+	if err := s.Store.API.List(ctx, &nodes); err != nil {
+		return fmt.Errorf("list nodes: %w", err)
+	}
+	for _, node := range nodes.Items {
+		if _, err := s.Planner.Host(&node); err != nil {
+			s.add(Warn, "Node "+node.Name, "its pods will get no ports: "+err.Error(), nil)
+		} else if !s.Planner.Located(&node) {
+			s.add(Warn, "Node "+node.Name, "its pods will get no ports: no single trunk on the node subnets has its address; see --node-subnets", nil)
+		}
+	}
+	return nil
+}
+
+// unblock lists a finalizer for removal, if the object has it.
+func (s *survey) unblock(finalizer string, object metav1.PartialObjectMetadata) {
+	if !slices.Contains(object.Finalizers, finalizer) {
+		return
+	}
+	s.add(Unblock, nameOf(object), "only Kuryr would remove "+finalizer, func(ctx context.Context) error {
+		freed := object.DeepCopy()
+		freed.Finalizers = slices.DeleteFunc(freed.Finalizers, func(name string) bool { return name == finalizer })
+		// An object whose namespace is gone cannot be patched, and answers NotFound too.
+		return client.IgnoreNotFound(s.Store.Client.Patch(ctx, freed, client.MergeFromWithOptions(&object, client.MergeFromWithOptimisticLock{})))
+	})
+}
+
+func nameOf(object metav1.PartialObjectMetadata) string {
+	return object.Kind + " " + object.Namespace + "/" + object.Name
+}
+
+// Err names what stops the migration, if anything does.
+func (w *Work) Err() (err error) {
+	for _, step := range w.Steps {
+		if step.Action == Stop {
+			err = errors.Join(err, fmt.Errorf("%s: %s", step.Object, step.Why))
+		}
+	}
+	return err
+}
+
+// Run surveys and takes the steps. It must succeed before the pool starts.
+func (m Migration) Run(ctx context.Context) error {
+	w, err := m.Survey(ctx)
 	if err != nil {
 		return err
 	}
-	var pods corev1.PodList
-	if err := records.API.List(ctx, &pods); err != nil {
-		return fmt.Errorf("list pods: %w", err)
+	if err := w.Err(); err != nil {
+		return err
 	}
-	running, recorded := sets.New[types.UID](), sets.New[types.UID]()
-	for _, pod := range pods.Items {
-		if pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed {
-			running.Insert(pod.UID)
+	for _, action := range []Action{Record, Tag, Delete, Unblock, Leave, Warn} {
+		var group errgroup.Group
+		group.SetLimit(8)
+		for _, step := range w.Steps {
+			if step.Action == action {
+				group.Go(func() error { return step.run(ctx) })
+			}
 		}
-		w.note(PodFinalizer, metav1.PartialObjectMetadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Pod"}, ObjectMeta: pod.ObjectMeta})
-	}
-	for _, record := range w.recorded {
-		recorded.Insert(record.Spec.Pod.UID)
-	}
-	for _, port := range ports {
-		for _, entry := range port.Status.VIFs {
-			w.NetworkIDs = append(w.NetworkIDs, entry.VIF.Data.Network.Data.ID)
-		}
-		// With neither finalizer nor pod, the ports were released and may have a new owner.
-		stale := !w.note(PortFinalizer, port.PartialObjectMetadata) && !running.Has(port.Spec.PodUID)
-		if stale || recorded.Has(port.Spec.PodUID) || len(port.Status.VIFs) == 0 {
-			continue
-		}
-		spec, err := port.record()
-		if err != nil {
+		if err := group.Wait(); err != nil {
 			return err
 		}
-		w.Pods = append(w.Pods, *records.NewPodPort(spec))
 	}
+	log.FromContext(ctx).Info("migrated from Kuryr", "steps", len(w.Steps))
 	return nil
 }
 
-func (w *Work) surveyNetworks(ctx context.Context, records store.Store) error {
-	networks, err := listNetworks(ctx, records.API)
-	if err != nil {
-		return err
+// run fails only for a record, or an object that has changed since the survey.
+// Any other step that cannot be taken waits for the next start, and pods do not.
+func (s Step) run(ctx context.Context) error {
+	logger := log.FromContext(ctx).WithValues("action", s.Action, "object", s.Object, "why", s.Why)
+	var err error
+	if s.take != nil {
+		err = retry.OnError(retry.DefaultBackoff, func(err error) bool { return !apierrors.IsConflict(err) }, func() error { return s.take(ctx) })
 	}
-	for _, network := range networks {
-		w.NetworkIDs = append(w.NetworkIDs, network.Status.NetworkID)
-		if !w.note(NetworkFinalizer, network.PartialObjectMetadata) {
-			continue
-		}
-		var namespace corev1.Namespace
-		if err := records.API.Get(ctx, client.ObjectKey{Name: network.Namespace}, &namespace); err != nil {
-			return fmt.Errorf("read the namespace of a KuryrNetwork: %w", err)
-		}
-		status := network.Status
-		w.Networks = append(w.Networks, v1.NamespaceNetwork{ObjectMeta: records.Meta(namespace.UID), Spec: v1.NamespaceNetworkSpec{
-			Namespace: namespace.Name, RouterID: status.RouterID,
-			NetworkID: status.NetworkID, SubnetID: status.SubnetID, CIDR: status.CIDR, Prewarmed: true,
-		}})
+	switch {
+	case err == nil:
+		logger.Info("migration step")
+	case s.Action == Record || apierrors.IsConflict(err):
+		return fmt.Errorf("%s %s: %w", s.Action, s.Object, err)
+	default:
+		logger.Error(err, "migration step failed; the next start tries again")
 	}
-	return nil
-}
-
-// note reports whether the object has the finalizer, and if so lists it for removal.
-func (w *Work) note(finalizer string, object metav1.PartialObjectMetadata) bool {
-	found := slices.Contains(object.Finalizers, finalizer)
-	if found {
-		w.Finalizers = append(w.Finalizers, Finalizer{finalizer, &object})
-	}
-	return found
-}
-
-// Migrate writes the records and then removes the finalizers. It must succeed
-// before the pool starts, which takes any port without a record for free.
-func Migrate(ctx context.Context, records store.Store) error {
-	w, err := Survey(ctx, records)
-	if err != nil {
-		return err
-	}
-	err = each(ctx, w.Pods, func(ctx context.Context, record *v1.PodPort) error {
-		_, err := records.Save(ctx, record)
-		return err
-	})
-	if err != nil {
-		return fmt.Errorf("save a PodPort: %w", err)
-	}
-	err = each(ctx, w.Networks, func(ctx context.Context, record *v1.NamespaceNetwork) error {
-		return client.IgnoreAlreadyExists(records.Client.Create(ctx, record))
-	})
-	if err != nil {
-		return fmt.Errorf("save a NamespaceNetwork: %w", err)
-	}
-	err = each(ctx, w.Finalizers, func(ctx context.Context, f *Finalizer) error {
-		patch := client.MergeFromWithOptions(f.Object.DeepCopy(), client.MergeFromWithOptimisticLock{})
-		f.Object.Finalizers = slices.DeleteFunc(f.Object.Finalizers, func(name string) bool { return name == f.Name })
-		return client.IgnoreNotFound(records.Client.Patch(ctx, f.Object, patch))
-	})
-	if err != nil {
-		return fmt.Errorf("remove a finalizer: %w", err)
-	}
-	log.FromContext(ctx).Info("migrated from Kuryr", "pods", len(w.Pods), "networks", len(w.Networks), "finalizers", len(w.Finalizers))
 	return nil
 }
 
@@ -175,14 +200,4 @@ func CheckOver(ctx context.Context, records store.Store) error {
 		return fmt.Errorf("keep --migrate-from-kuryr while pods have Kuryr's ports: %d do, such as %s/%s", len(left), pod.Namespace, pod.Name)
 	}
 	return nil
-}
-
-// each goes on after a failure, so that one busy object does not hold up the rest.
-func each[T any](ctx context.Context, items []T, do func(context.Context, *T) error) error {
-	var group errgroup.Group
-	group.SetLimit(8)
-	for i := range items {
-		group.Go(func() error { return do(ctx, &items[i]) })
-	}
-	return group.Wait()
 }

@@ -2,14 +2,16 @@ package kuryr
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 
+	"github.com/google/uuid"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -24,41 +26,43 @@ const (
 	NetworkFinalizer = "kuryrnetwork.finalizers.kuryr.openstack.org"
 )
 
-var (
-	portKind    = schema.GroupVersionKind{Group: "openstack.org", Version: "v1", Kind: "KuryrPort"}
-	networkKind = portKind.GroupVersion().WithKind("KuryrNetwork")
-)
+// annotationVIF was a pod's only record before Kuryr 3.0, which converts it for pending pods alone.
+const annotationVIF = "openstack.org/kuryr-vif"
 
 type kuryrPort struct {
-	metav1.PartialObjectMetadata `json:",inline"`
-
 	Spec struct {
-		PodUID   types.UID `json:"podUid"`
-		NodeName string    `json:"podNodeName"`
+		PodUID types.UID `json:"podUid"`
+		// VIFs were here in previews of Kuryr 3.0.
+		VIFs map[string]vifEntry `json:"vifs"`
 	} `json:"spec"`
 	Status struct {
-		VIFs map[string]struct {
-			VIF versioned[vif] `json:"vif"`
-		} `json:"vifs"`
+		VIFs map[string]vifEntry `json:"vifs"`
 	} `json:"status"`
 }
 
-// versioned is the wrapping of an os-vif object.
-type versioned[T any] struct {
-	Name string `json:"versioned_object.name"`
-	Data T      `json:"versioned_object.data"`
+type vifEntry struct {
+	VIF vif `json:"vif"`
 }
 
+// vif is an os-vif object: an interface or, in the annotation, a PodState that holds several.
 type vif struct {
-	PortID  string `json:"id"`
-	Network versioned[struct {
-		ID string `json:"id"`
-	}] `json:"network"`
+	Kind string `json:"versioned_object.name"`
+	Data struct {
+		PortID  string `json:"id"`
+		Network struct {
+			Data struct {
+				ID string `json:"id"`
+			} `json:"versioned_object.data"`
+		} `json:"network"`
+		Default    *vif           `json:"default_vif"`
+		Additional map[string]vif `json:"additional_vifs"`
+	} `json:"versioned_object.data"`
 }
+
+// vifs are a pod's interfaces by name.
+type vifs map[string]vif
 
 type kuryrNetwork struct {
-	metav1.PartialObjectMetadata `json:",inline"`
-
 	Status struct {
 		NetworkID string `json:"netId"`
 		SubnetID  string `json:"subnetId"`
@@ -67,58 +71,77 @@ type kuryrNetwork struct {
 	} `json:"status"`
 }
 
-// record names the ports and no more: the pods' reconciler fills in the rest from Neutron.
-func (k *kuryrPort) record() (v1.PodPortSpec, error) {
-	spec := v1.PodPortSpec{
-		Pod:      v1.PodReference{Namespace: k.Namespace, Name: k.Name, UID: k.Spec.PodUID},
-		NodeName: k.Spec.NodeName, FromKuryr: true, KeepSecurityGroups: true,
-	}
-	for _, name := range slices.Sorted(maps.Keys(k.Status.VIFs)) {
-		vif := k.Status.VIFs[name].VIF
-		switch {
-		case vif.Data.PortID == "" || k.Spec.PodUID == "":
-			return spec, fmt.Errorf("KuryrPort %s/%s lacks its pod's UID or the port id of %s", k.Namespace, k.Name, name)
-		case vif.Name == "VIFMacvlanNested" || vif.Name == "VIFDPDKNested" || vif.Name == "VIFSriov":
-			return spec, fmt.Errorf("KuryrPort %s/%s: %s is a %s, which is not supported", k.Namespace, k.Name, name, vif.Name)
+func (k kuryrPort) vifs() vifs {
+	all := vifs{}
+	for _, entries := range []map[string]vifEntry{k.Spec.VIFs, k.Status.VIFs} {
+		for name, entry := range entries {
+			all[name] = entry.VIF
 		}
-		at := len(spec.Interfaces)
+	}
+	return all
+}
+
+func parseAnnotation(text string) (vifs, error) {
+	var state vif
+	err := json.Unmarshal([]byte(text), &state)
+	if state.Data.Default == nil {
+		return vifs{v1.MainInterface: state}, err
+	}
+	all := vifs{v1.MainInterface: *state.Data.Default}
+	maps.Copy(all, state.Data.Additional)
+	return all, err
+}
+
+// interfaces names the ports and no more: the pods' reconciler fills in the rest from Neutron.
+func (v vifs) interfaces() ([]v1.Interface, error) {
+	var interfaces []v1.Interface
+	for _, name := range slices.Sorted(maps.Keys(v)) {
+		id := v[name].Data.PortID
+		if !isID(id) {
+			return nil, fmt.Errorf("it has no port id for %.20q", name)
+		}
+		at := len(interfaces)
 		if name == v1.MainInterface {
 			at = 0
 		}
-		spec.Interfaces = slices.Insert(spec.Interfaces, at, v1.Interface{Name: name, PortID: vif.Data.PortID})
+		interfaces = slices.Insert(interfaces, at, v1.Interface{Name: name, PortID: id})
 	}
-	return spec, nil
+	if _, ok := v[v1.MainInterface]; !ok {
+		return nil, errors.New("it names no port for " + v1.MainInterface)
+	}
+	return interfaces, nil
 }
 
-// list reads all objects of a kind. Its error matches [meta.IsNoMatchError] if the kind is not installed.
-func list[T any](ctx context.Context, api client.Reader, kind schema.GroupVersionKind) ([]T, error) {
-	var found unstructured.UnstructuredList
-	found.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))
-	if err := api.List(ctx, &found); err != nil {
-		return nil, fmt.Errorf("list %ss: %w", kind.Kind, err)
-	}
-	objects := make([]T, len(found.Items))
-	for i, item := range found.Items {
-		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(item.Object, &objects[i]); err != nil {
-			return nil, fmt.Errorf("read %s %s/%s: %w", kind.Kind, item.GetNamespace(), item.GetName(), err)
+// unsupported returns the kind of an interface that the controller cannot take over, or "".
+func (v vifs) unsupported() string {
+	for _, vif := range v {
+		if slices.Contains([]string{"VIFMacvlanNested", "VIFDPDKNested", "VIFSriov"}, vif.Kind) {
+			return vif.Kind
 		}
 	}
+	return ""
+}
+
+func isID(text string) bool { return uuid.Validate(text) == nil }
+
+// object is one of Kuryr's. If it is damaged, content has what could be read.
+type object[T any] struct {
+	metav1.PartialObjectMetadata
+	content T
+	damage  error
+}
+
+// list finds nothing of a kind that is not installed, as with an older Kuryr.
+func list[T any](ctx context.Context, api client.Reader, kind string) ([]object[T], error) {
+	var found unstructured.UnstructuredList
+	found.SetGroupVersionKind(schema.GroupVersionKind{Group: "openstack.org", Version: "v1", Kind: kind + "List"})
+	if err := api.List(ctx, &found); err != nil && !meta.IsNoMatchError(err) {
+		return nil, fmt.Errorf("list %ss: %w", kind, err)
+	}
+	objects := make([]object[T], len(found.Items))
+	for i, item := range found.Items {
+		text, err := item.MarshalJSON()
+		objects[i].damage = errors.Join(err, json.Unmarshal(text, &objects[i].PartialObjectMetadata), json.Unmarshal(text, &objects[i].content))
+	}
 	return objects, nil
-}
-
-func listPorts(ctx context.Context, api client.Reader) ([]kuryrPort, error) {
-	ports, err := list[kuryrPort](ctx, api, portKind)
-	if meta.IsNoMatchError(err) {
-		// Going on would take the ports of an older Kuryr's pods for free ones.
-		return nil, fmt.Errorf("the cluster has no KuryrPort type, and migration needs Kuryr 3.0 or later: %w", err)
-	}
-	return ports, err
-}
-
-func listNetworks(ctx context.Context, api client.Reader) ([]kuryrNetwork, error) {
-	networks, err := list[kuryrNetwork](ctx, api, networkKind)
-	if meta.IsNoMatchError(err) {
-		return nil, nil
-	}
-	return networks, err
 }

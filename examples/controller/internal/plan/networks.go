@@ -60,7 +60,8 @@ func parseAttachments(text string) ([]attachment, error) {
 	return attachments, nil
 }
 
-func (p *Planner) extraInterfaces(ctx context.Context, pod *corev1.Pod) ([]Interface, error) {
+// ExtraInterfaces lists those that a pod's AnnotationNetworks asks for, without groups.
+func (p *Planner) ExtraInterfaces(ctx context.Context, pod *corev1.Pod) ([]Interface, error) {
 	attachments, err := parseAttachments(pod.Annotations[AnnotationNetworks])
 	if err != nil {
 		return nil, refuseNetworks("%v", err)

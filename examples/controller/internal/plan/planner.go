@@ -86,7 +86,7 @@ func (p *Planner) Interfaces(ctx context.Context, pod *corev1.Pod) ([]Interface,
 	if err != nil {
 		return nil, err
 	}
-	extra, err := p.extraInterfaces(ctx, pod)
+	extra, err := p.ExtraInterfaces(ctx, pod)
 	if err != nil {
 		return nil, err
 	}

@@ -33,6 +33,8 @@ type claim struct {
 	watchAt time.Time
 	// planRetry paces a pod that cannot be planned.
 	planRetry retry
+	// inquired says that the pool was asked to look for the port that has the pod's address.
+	inquired bool
 	// reported is the last Event's text.
 	reported string
 }
@@ -57,6 +59,8 @@ func (r *retry) postpone() {
 	r.at = time.Now().Add(r.pauses.NextBackOff())
 }
 
+func (c *claim) owner(interfaceName string) string { return c.pod.Owner(interfaceName) }
+
 // ask is TryAcquire, except that a refusal stands for a while. Otherwise the
 // event of one interface's failure would have the others asked for again, without end.
 func (c *claim) ask(ctx context.Context, pools *pool.Manager, name string, spec pool.Spec) (pool.Lease, error) {
@@ -68,7 +72,7 @@ func (c *claim) ask(ctx context.Context, pools *pool.Manager, name string, spec 
 	if time.Now().Before(req.at) {
 		return pool.Lease{}, req.err
 	}
-	lease, err := pools.TryAcquire(ctx, pool.Request{Owner: c.pod.Owner(name), Spec: spec})
+	lease, err := pools.TryAcquire(ctx, pool.Request{Owner: c.owner(name), Spec: spec})
 	switch {
 	case err == nil:
 		*req = request{spec: spec, granted: true}
@@ -96,7 +100,7 @@ func (c *claim) nextVisit() time.Duration {
 
 // interfaceNames lists all that may hold a port or a turn.
 func (c *claim) interfaceNames() []string {
-	names := slices.Collect(maps.Keys(c.requests))
+	names := slices.AppendSeq([]string{v1.MainInterface, v1.InDoubt}, maps.Keys(c.requests))
 	if c.record != nil {
 		for _, iface := range c.record.Spec.Interfaces {
 			names = append(names, iface.Name)

@@ -1,6 +1,7 @@
 package pods
 
 import (
+	"context"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -14,8 +15,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/portpool/portpool/examples/controller/api/v1"
+	"github.com/portpool/portpool/examples/controller/internal/evidence"
 	"github.com/portpool/portpool/examples/controller/internal/rig"
 	"github.com/portpool/portpool/neutronfake"
+	"github.com/portpool/portpool/pool"
 )
 
 // harness plays controller-runtime's part, in simulated time.
@@ -42,8 +45,9 @@ func scenario(t *testing.T, play func(*testing.T, *harness)) {
 func (h *harness) restart() {
 	h.stop()
 	r := &Reconciler{Cache: h.cache, Store: h.Store, Planner: h.Planner, Events: h.Events}
-	h.Planner.Conf.Pool.OnEvent = r.OnEvent
-	h.StartPool()
+	r.Witness = &evidence.Witness{Store: h.Store, Planner: h.Planner}
+	h.Planner.Conf.Pool.OnEvent, h.Planner.Conf.Pool.Held = r.OnEvent, r.Witness.Held
+	h.StartPool(func(p *pool.Manager) { r.Witness.Pool = p })
 	r.Pool, h.reconciler = h.Pool, r
 	require.NoError(h.t, r.Recover(h.t.Context()))
 
@@ -61,8 +65,12 @@ func (h *harness) restart() {
 			queue.Done(uid)
 		}
 	})
-	h.stop = func() { queue.ShutDown(); worker.Wait() }
-	r.start(queue.Add)
+	ctx, cancel := context.WithCancel(h.t.Context())
+	h.stop = func() { cancel(); queue.ShutDown(); worker.Wait() }
+	r.start(ctx, queue.Add)
+	for _, uid := range r.podsIn(ctx, h.Namespace.Name) {
+		queue.Add(uid)
+	}
 	rig.Pass(moment)
 }
 

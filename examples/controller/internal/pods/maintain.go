@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	v1 "github.com/portpool/portpool/examples/controller/api/v1"
+	"github.com/portpool/portpool/examples/controller/internal/evidence"
 	"github.com/portpool/portpool/examples/controller/internal/plan"
 	"github.com/portpool/portpool/examples/controller/internal/store"
 	"github.com/portpool/portpool/pool"
@@ -20,9 +22,14 @@ import (
 
 // maintain keeps a recorded pod's groups and status up to date.
 func (r *Reconciler) maintain(ctx context.Context, pod *corev1.Pod, c *claim) (reconcile.Result, error) {
-	spec := c.record.DeepCopy().Spec
+	spec := r.Witness.Finding(pod.UID).Amend(c.record.DeepCopy().Spec)
 	groups, err := r.groups(ctx, pod)
 	troubles := []error{err}
+	if len(spec.InDoubt) > 0 {
+		troubles = append(troubles, fmt.Errorf("%w: %s", errInDoubt, strings.Join(spec.InDoubt, ", ")))
+	} else if evidence.Contradicts(pod, spec.Interfaces[0]) {
+		r.inquire(c)
+	}
 	if groups != nil && spec.KeepSecurityGroups {
 		if spec.KeepSecurityGroups = !groups.Annotated; spec.KeepSecurityGroups {
 			groups = nil
@@ -60,7 +67,7 @@ func (r *Reconciler) groups(ctx context.Context, pod *corev1.Pod) (*plan.Groups,
 // refresh returns an interface's lease, if it has one, also with an error.
 // Nil groups leave the port's as they are.
 func (r *Reconciler) refresh(ctx context.Context, pod *corev1.Pod, c *claim, name string, groups *plan.Groups) (pool.Lease, error) {
-	lease, ok := r.Pool.Lookup(c.pod.Owner(name))
+	lease, ok := r.Pool.Lookup(c.owner(name))
 	switch {
 	case !ok && pod.Status.PodIP != "":
 		return pool.Lease{}, fmt.Errorf("%w, or claimed by another pod too; delete the pod", pool.ErrPortGone)
@@ -107,7 +114,7 @@ func (r *Reconciler) replace(ctx context.Context, pod *corev1.Pod, c *claim, nam
 		return lease, err
 	}
 	// The record still names the old port, which is safe because that port no longer exists.
-	if err := r.Pool.Release(ctx, c.pod.Owner(name)); err != nil {
+	if err := r.Pool.Release(ctx, c.owner(name)); err != nil {
 		return pool.Lease{}, err
 	}
 	delete(c.requests, name)
@@ -127,7 +134,7 @@ func (c *claim) inactiveOwners() []string {
 	var owners []string
 	for _, iface := range c.record.Spec.Interfaces {
 		if !iface.Active {
-			owners = append(owners, c.pod.Owner(iface.Name))
+			owners = append(owners, c.owner(iface.Name))
 		}
 	}
 	return owners

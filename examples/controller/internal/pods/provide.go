@@ -104,7 +104,7 @@ func (r *Reconciler) releaseUnwanted(ctx context.Context, c *claim, wanted []pla
 		}) {
 			continue
 		}
-		if err := r.Pool.Release(ctx, c.pod.Owner(name)); err != nil {
+		if err := r.Pool.Release(ctx, c.owner(name)); err != nil {
 			return fmt.Errorf("release %s: %w", name, err)
 		}
 		delete(c.requests, name)

@@ -22,6 +22,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	v1 "github.com/portpool/portpool/examples/controller/api/v1"
+	"github.com/portpool/portpool/examples/controller/internal/evidence"
 	"github.com/portpool/portpool/examples/controller/internal/plan"
 	"github.com/portpool/portpool/examples/controller/internal/store"
 	"github.com/portpool/portpool/pool"
@@ -35,6 +36,7 @@ type Reconciler struct {
 	Store   store.Store
 	Pool    *pool.Manager
 	Planner *plan.Planner
+	Witness *evidence.Witness
 	Events  events.EventRecorder
 	// OnRecorded, if set, gets a copy of each record just written. It must not block.
 	OnRecorded func(*v1.PodPort)
@@ -42,6 +44,8 @@ type Reconciler struct {
 	mu     sync.Mutex // guards claims and wake, but not what a claim holds
 	claims map[types.UID]*claim
 	wake   func(types.UID)
+	// inquiries holds at most one request for a reconcile of the pool.
+	inquiries chan struct{}
 }
 
 // Reconcile brings one pod's ports and record in line with the pod.
@@ -59,13 +63,15 @@ func (r *Reconciler) Reconcile(ctx context.Context, uid types.UID) (reconcile.Re
 		c.visited = time.Now()
 	}
 	switch {
-	case !onPodNetwork(pod):
+	case pod.Spec.NodeName == "" || pod.Spec.HostNetwork:
 		return reconcile.Result{}, nil
-	case completed(pod):
+	case !store.UsesPorts(pod):
 		return reconcile.Result{}, r.releaseIfGone(ctx, uid)
 	case c != nil && c.record != nil:
 		// This includes a terminating pod, whose containers still use the ports.
 		return r.maintain(ctx, pod, c)
+	case r.lostRecord(pod, c):
+		return r.restore(ctx, pod)
 	case pod.DeletionTimestamp != nil:
 		if c == nil {
 			return reconcile.Result{}, nil
@@ -74,14 +80,6 @@ func (r *Reconciler) Reconcile(ctx context.Context, uid types.UID) (reconcile.Re
 	default:
 		return r.provide(ctx, pod)
 	}
-}
-
-func onPodNetwork(pod *corev1.Pod) bool {
-	return pod.Spec.NodeName != "" && !pod.Spec.HostNetwork
-}
-
-func completed(pod *corev1.Pod) bool {
-	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }
 
 // releaseIfGone asks the API server first, because the last leader's cache may
@@ -102,7 +100,7 @@ func (r *Reconciler) releaseIfGone(ctx context.Context, uid types.UID) error {
 	case apierrors.IsNotFound(err):
 	case err != nil:
 		return fmt.Errorf("check that the pod has stopped: %w", err)
-	case pod.UID == uid && !completed(&pod):
+	case pod.UID == uid && store.UsesPorts(&pod):
 		return fmt.Errorf("the pod %s/%s is not in the cache yet", pod.Namespace, pod.Name)
 	}
 	return r.release(ctx, c)
@@ -116,7 +114,7 @@ func (r *Reconciler) release(ctx context.Context, c *claim) error {
 		}
 	}
 	for _, name := range c.interfaceNames() {
-		if err := r.Pool.Release(ctx, c.pod.Owner(name)); err != nil {
+		if err := r.Pool.Release(ctx, c.owner(name)); err != nil {
 			return fmt.Errorf("release %s: %w", name, err)
 		}
 	}

@@ -59,16 +59,20 @@ func TestPodsThatWentWhileTheControllerWasDownAreReleased(t *testing.T) {
 		assert.Empty(t, h.interfaces(deleted))
 		assert.Empty(t, h.interfaces(recreated))
 		assert.Equal(t, id, h.port(stays).ID)
-		assert.Equal(t, 1, h.leased())
+		assert.Equal(t, 2, h.leased(), "the one that stayed, and the new one")
+	})
+}
+
+func emptyCache(h *harness) client.Reader {
+	return interceptor.NewClient(h.API, interceptor.Funcs{
+		List: func(context.Context, client.WithWatch, client.ObjectList, ...client.ListOption) error { return nil },
 	})
 }
 
 func TestPodMissingOnlyFromTheCacheKeepsItsPort(t *testing.T) {
 	scenario(t, func(t *testing.T, h *harness) {
 		pod := h.pod("web")
-		h.cache = interceptor.NewClient(h.API, interceptor.Funcs{
-			List: func(context.Context, client.WithWatch, client.ObjectList, ...client.ListOption) error { return nil },
-		})
+		h.cache = emptyCache(h)
 		h.restart()
 		rig.Pass(time.Minute)
 		assert.Len(t, h.interfaces(pod), 1)

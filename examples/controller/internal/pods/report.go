@@ -21,6 +21,8 @@ var reasons = []struct {
 }{
 	{plan.ErrRefused, corev1.EventTypeWarning, "AnnotationRefused"},
 	{errKuryrsPod, corev1.EventTypeWarning, "NotMigrated"},
+	{errRecordLost, corev1.EventTypeWarning, "RecordLost"},
+	{errInDoubt, corev1.EventTypeWarning, "PortsInDoubt"},
 	{pool.ErrQuota, corev1.EventTypeWarning, "PortQuotaExhausted"},
 	{pool.ErrNoAddresses, corev1.EventTypeWarning, "NoFreeAddress"},
 	{pool.ErrNoVLANs, corev1.EventTypeWarning, "NoFreeVLAN"},

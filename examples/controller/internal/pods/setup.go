@@ -62,7 +62,7 @@ func (r *Reconciler) SetUp(mgr manager.Manager) error {
 			DeleteFunc: func(_ context.Context, e event.DeleteEvent, _ queue) { r.recordDeleted(types.UID(e.Object.GetName())) },
 		}).
 		WatchesRawSource(source.TypedFunc[types.UID](func(ctx context.Context, q queue) error {
-			r.start(q.Add)
+			r.start(ctx, q.Add)
 			go wait.UntilWithContext(ctx, r.prune, pruneEvery)
 			return nil
 		})).
@@ -70,10 +70,11 @@ func (r *Reconciler) SetUp(mgr manager.Manager) error {
 }
 
 // start visits every claim, since its pod may have gone while nobody was leading.
-func (r *Reconciler) start(wake func(types.UID)) {
+func (r *Reconciler) start(ctx context.Context, wake func(types.UID)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.wake = wake
+	r.wake, r.inquiries = wake, make(chan struct{}, 1)
+	go r.answerInquiries(ctx)
 	for uid := range r.claims {
 		wake(uid)
 	}
@@ -123,33 +124,5 @@ func (r *Reconciler) OnEvent(e pool.Event) {
 	var pods corev1.PodList
 	if err := r.Cache.List(context.Background(), &pods, client.MatchingFields{store.IndexUID: string(uid)}); err == nil && len(pods.Items) > 0 {
 		r.emit(&pods.Items[0], corev1.EventTypeWarning, reason, e.Err.Error())
-	}
-}
-
-// prune releases the leases that no claim covers, such as one whose pod and
-// record both vanished while the pool was recovering.
-func (r *Reconciler) prune(ctx context.Context) {
-	released, err := r.Pool.Prune(ctx, func(context.Context) ([]string, error) {
-		var claimed []string
-		snapshot := r.Pool.Snapshot()
-		keep := func(owner string) {
-			// An owner that is no pod is a node, which has a reconciler of its own.
-			if uid, ofPod := v1.OwnerUID(owner); !ofPod || r.claim(uid) != nil {
-				claimed = append(claimed, owner)
-			}
-		}
-		for _, lease := range snapshot.Leases {
-			keep(lease.Owner)
-		}
-		for _, waiter := range snapshot.Waiters {
-			keep(waiter.Owner)
-		}
-		return claimed, nil
-	})
-	if err != nil && ctx.Err() == nil {
-		log.FromContext(ctx).Error(err, "cannot prune leases")
-	}
-	if len(released) > 0 {
-		log.FromContext(ctx).Info("released leases that had no pod", "owners", released)
 	}
 }

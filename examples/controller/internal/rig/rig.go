@@ -84,10 +84,13 @@ func New(t *testing.T) *Rig {
 }
 
 // StartPool stops the last pool, starts one from Planner.Conf, and waits for its recovery.
-func (r *Rig) StartPool() {
+func (r *Rig) StartPool(beforeStart ...func(*pool.Manager)) {
 	r.stopPool()
 	manager, err := r.Planner.Conf.NewManager(r.Neutron.Client(), r.Planner.VIF)
 	require.NoError(r.t, err)
+	for _, prepare := range beforeStart {
+		prepare(manager)
+	}
 	ctx, cancel := context.WithCancel(r.t.Context())
 	var running sync.WaitGroup
 	running.Go(func() { assert.NoError(r.t, manager.Start(ctx)) })

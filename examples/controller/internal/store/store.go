@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -46,21 +47,35 @@ func (s Store) PodPorts(ctx context.Context) ([]v1.PodPort, error) {
 	return list.Items, nil
 }
 
-// Held is for [pool.Config.Held].
+// Held lists the ports that the records name.
 func (s Store) Held(ctx context.Context) ([]pool.Holding, error) {
 	records, err := s.PodPorts(ctx)
-	return Holdings(records), err
-}
-
-// Holdings lists the ports of some records.
-func Holdings(records []v1.PodPort) []pool.Holding {
 	var held []pool.Holding
 	for _, record := range records {
-		for _, iface := range record.Spec.Interfaces {
-			held = append(held, pool.Holding{Owner: record.Spec.Pod.Owner(iface.Name), PortID: iface.PortID})
-		}
+		held = append(held, Holdings(record.Spec)...)
+	}
+	return held, err
+}
+
+// Holdings lists a record's ports with their owners.
+func Holdings(spec v1.PodPortSpec) []pool.Holding {
+	var held []pool.Holding
+	for _, iface := range spec.Interfaces {
+		held = append(held, pool.Holding{Owner: spec.Owner(iface.Name), PortID: iface.PortID})
+	}
+	for _, id := range spec.InDoubt {
+		held = append(held, pool.Holding{Owner: spec.Owner(v1.InDoubt), PortID: id})
 	}
 	return held
+}
+
+// PortIDs returns all the ports that a record names.
+func PortIDs(spec v1.PodPortSpec) sets.Set[string] {
+	ids := sets.New(spec.InDoubt...)
+	for _, iface := range spec.Interfaces {
+		ids.Insert(iface.PortID)
+	}
+	return ids
 }
 
 // Save creates or replaces a record, and returns it as stored. It takes one
@@ -85,10 +100,12 @@ func (s Store) Save(ctx context.Context, record *v1.PodPort) (*v1.PodPort, error
 }
 
 func (s Store) write(ctx context.Context, record *v1.PodPort) error {
+	// An older crds.yaml would drop newer fields without a word.
+	strict := client.FieldValidation(metav1.FieldValidationStrict)
 	if record.ResourceVersion == "" {
-		return s.Client.Create(ctx, record)
+		return s.Client.Create(ctx, record, strict)
 	}
-	return s.Client.Update(ctx, record)
+	return s.Client.Update(ctx, record, strict)
 }
 
 // Interface turns a lease into its stored form.

@@ -1,0 +1,45 @@
+package store
+
+import (
+	"context"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	v1 "github.com/portpool/portpool/examples/controller/api/v1"
+)
+
+// Pods reads pods in pages, and keeps of each what [Slim] does.
+func (s Store) Pods(ctx context.Context, opts ...client.ListOption) ([]corev1.Pod, error) {
+	var pods []corev1.Pod
+	for next := ""; ; {
+		var page corev1.PodList
+		if err := s.API.List(ctx, &page, append(opts, client.Limit(500), client.Continue(next))...); err != nil {
+			return nil, fmt.Errorf("list pods: %w", err)
+		}
+		for i := range page.Items {
+			Slim(&page.Items[i])
+		}
+		if pods, next = append(pods, page.Items...), page.Continue; next == "" {
+			return pods, nil
+		}
+	}
+}
+
+// Slim drops what the controller never reads, which is most of a pod.
+func Slim(pod *corev1.Pod) {
+	pod.ManagedFields = nil
+	pod.Spec = corev1.PodSpec{NodeName: pod.Spec.NodeName, HostNetwork: pod.Spec.HostNetwork}
+	pod.Status = corev1.PodStatus{Phase: pod.Status.Phase, PodIP: pod.Status.PodIP, PodIPs: pod.Status.PodIPs}
+}
+
+// UsesPorts reports whether a pod is scheduled, is not on the host network, and has not completed.
+func UsesPorts(pod *corev1.Pod) bool {
+	return pod.Spec.NodeName != "" && !pod.Spec.HostNetwork && pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed
+}
+
+// NewSpec returns a pod's record, without ports.
+func NewSpec(pod *corev1.Pod) v1.PodPortSpec {
+	return v1.PodPortSpec{Pod: v1.PodReference{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}, NodeName: pod.Spec.NodeName}
+}
