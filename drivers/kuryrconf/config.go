@@ -109,6 +109,10 @@ func (r *reader) nodeSubnets() []string {
 		r.option("pod_vif_nested", "worker_nodes_subnet"), r.option("neutron_defaults", "worker_nodes_subnet"))
 	if o.value == "" {
 		r.warn(o, "VMs are looked for on every subnet")
+	} else if driver := r.option("kubernetes", "nodes_subnets_driver"); driver.value == "openshift" {
+		// Kuryr then adds the subnets of OpenShift's Machines to those listed.
+		r.warn(driver, "worker_nodes_subnets may lack some of the nodes' subnets, so VMs are looked for on every subnet")
+		return nil
 	}
 	return r.ids(o)
 }

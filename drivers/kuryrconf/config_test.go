@@ -277,3 +277,9 @@ func TestAllFaultsAreReportedAtOnce(t *testing.T) {
 	assert.ErrorContains(t, err, "ports_pool_min")
 	assert.ErrorContains(t, err, "sriov")
 }
+
+func TestOpenShiftsNodesAreLookedForOnEverySubnet(t *testing.T) {
+	c := parse(t, "[kubernetes]\npod_vif_driver=nested-vlan\nnodes_subnets_driver=openshift\n[pod_vif_nested]\nworker_nodes_subnets=s1")
+	assert.Empty(t, c.NodeSubnetIDs)
+	assert.Len(t, c.Warnings, 1)
+}

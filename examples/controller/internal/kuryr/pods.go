@@ -185,7 +185,8 @@ func (s *survey) surveyRunningPods(ctx context.Context) (err error) {
 	for i := range s.pods {
 		pod := &s.pods[i]
 		switch found := witness.Finding(pod.UID); {
-		case recorded.Has(pod.UID) || !store.UsesPorts(pod) || pod.Status.PodIP == "" || found.Elsewhere:
+		case recorded.Has(pod.UID) || !store.UsesPorts(pod) || pod.Status.PodIP == "":
+		case found.Elsewhere && !slices.Contains(pod.Finalizers, PodFinalizer): // another plugin's
 		case len(found.Spec.Interfaces) > 0:
 			s.record(found.Spec, "its address "+pod.Status.PodIP+" leads to")
 		default:

@@ -1,0 +1,89 @@
+package main
+
+import (
+	"fmt"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/containernetworking/cni/pkg/types"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/portpool/portpool/neutronfake"
+	"github.com/portpool/portpool/pool"
+)
+
+// site is a project member's network on the fake. Make it inside a synctest bubble.
+type site struct {
+	*neutronfake.Server
+	t    *testing.T
+	spec pool.Spec
+}
+
+func newSite(t *testing.T) site {
+	fake := neutronfake.Start(t, neutronfake.WithLatency(neutronfake.LabLatency()))
+	network := fake.AddNetwork(neutronfake.NetworkOpts{CIDRs: []string{"10.0.0.0/24"}})
+	return site{fake, t, pool.Spec{SubnetIDs: []string{network.Subnets[0].ID}}}
+}
+
+func (s site) run(call func(*pool.Manager) error) {
+	require.NoError(s.t, withManager(s.t.Context(), s.MemberClient(neutronfake.DefaultProjectID), "node-1", call))
+}
+
+func (s site) add(owner string) (portID string) {
+	s.run(func(pools *pool.Manager) error {
+		lease, err := pools.Acquire(s.t.Context(), pool.Request{Owner: owner, Spec: s.spec})
+		portID = lease.Port.ID
+		return err
+	})
+	return portID
+}
+
+func (s site) del(owner string) {
+	s.run(func(pools *pool.Manager) error { return del(s.t.Context(), pools, nil, owner) })
+}
+
+func TestRunsOfOneCallEachReusePorts(t *testing.T) {
+	coolDown := pool.DefaultConfig("").CoolDown
+	for _, pause := range []time.Duration{30 * time.Second, 3 * time.Second, 0} {
+		t.Run(fmt.Sprint(pause, " apart"), func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s := newSite(t)
+				released := map[string]time.Time{}
+				for i := range 40 {
+					owner, began := fmt.Sprint("container-", i), time.Now()
+					port := s.add(owner)
+					assert.Greater(t, time.Since(released[port]), coolDown, "%s got a port that had not rested", owner)
+					if pause > coolDown {
+						assert.Less(t, time.Since(began), coolDown/2, "%s sat out a cool-down that was over", owner)
+					}
+					time.Sleep(pause)
+					released[port] = time.Now()
+					s.del(owner)
+					time.Sleep(pause)
+				}
+				s.Wait()
+				t.Logf("%d ports, of which %d were used", len(s.Ports()), len(released))
+				assert.LessOrEqual(t, len(s.Ports()), map[bool]int{true: 15, false: 25}[pause > coolDown])
+			})
+		})
+	}
+}
+
+func TestLeasesOutliveTheirRunUntilCollected(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		kept, lost := s.add("kept/eth0"), s.add("lost/eth0")
+		assert.NotEqual(t, kept, lost)
+		assert.Equal(t, kept, s.add("kept/eth0"))
+
+		conf := &config{}
+		conf.ValidAttachments = append(conf.ValidAttachments, types.GCAttachment{ContainerID: "kept", IfName: "eth0"})
+		s.run(func(pools *pool.Manager) error { return gc(t.Context(), pools, conf, "") })
+		s.run(func(pools *pool.Manager) error {
+			assert.ErrorContains(t, check(t.Context(), pools, conf, "lost/eth0"), "has no port")
+			return check(t.Context(), pools, conf, "kept/eth0")
+		})
+	})
+}
