@@ -20,7 +20,7 @@ type claim struct {
 	restored, unseen bool
 	// listed says that Config.Held has listed it, and unused that no caller was given it.
 	listed, unused bool
-	ending ending
+	ending         ending
 	// watched has changes to it passed on to the watcher.
 	watched bool
 	// asked is the clock at the owner's last request.

@@ -52,7 +52,7 @@ func (l *ledger) classify(p *port, seen *Observation) classification {
 		return classification{condition: unsettled, why: "it is still plugged"}
 	case p.doomed || p.singleUse && !p.fresh:
 		return classification{condition: unusable, why: "its address is wanted, or was chosen by its last owner"}
-	case home.Host == "" && seen.Spec.Host != "" && !seen.Port.isSubport():
+	case home.Host == "" && seen.Spec.Host != "" && !seen.Port.isInVM():
 		return classification{condition: needsUnbind, why: "it is bound"}
 	case seen.Defect != nil:
 		return classification{condition: unusable, why: seen.Defect.Error()}

@@ -9,8 +9,9 @@ import (
 	"github.com/portpool/portpool/pool/internal/sched"
 )
 
-// deletesPerTrunk is small because each begins with a detach, and those take turns.
-const deletesPerTrunk = 4
+// A delete begins with a detach, and a trunk's writes take turns. So a new pod's
+// attach waits behind one at most, unless somebody waits for the deletes too.
+const deletesPerTrunk, urgentDeletesPerTrunk = 1, 4
 
 // deleter deletes ports, and keeps trying until they are gone.
 type deleter struct {
@@ -58,8 +59,12 @@ func (d *deleter) lastErr(p *port) error {
 // hurry puts a discarded port's delete before refills and other clean-up.
 func (d *deleter) hurry(p *port) {
 	deletion := d.deletionOf(p)
-	if deletion.urgent = true; deletion.batch != nil {
-		d.calls.Promote(deletion.batch.ticket, sched.Waiter, d.now)
+	if deletion.urgent = true; deletion.batch == nil {
+		return
+	}
+	t := deletion.batch.ticket
+	if d.calls.Promote(t, sched.Waiter, d.now); t.MaxPerHost > 0 {
+		t.MaxPerHost = urgentDeletesPerTrunk
 	}
 }
 
@@ -74,11 +79,11 @@ func (d *deleter) retryNow(p *port) {
 
 func (d *deleter) enqueue(p *port) {
 	d.pin(p)
-	batch, trunk := d.open[p.TrunkID], p.TrunkID
+	batch, trunk := d.open[p.uplink()], p.uplink()
 	if batch == nil || len(batch.ports) >= d.cfg.Batch {
 		batch = &deleteBatch{}
 		route := routeFor(sched.Cleanup, opDelete, p.spec)
-		if p.isSubport() {
+		if p.isInVM() {
 			d.open[trunk], route.MaxPerHost = batch, deletesPerTrunk
 		}
 		batch.ticket = d.request(route, func() *job { return d.plan(trunk, batch) })

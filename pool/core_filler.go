@@ -32,7 +32,7 @@ type filler struct {
 	// budgetSpent says that some of them do so for the idle budget, and evicting
 	// that some wait for the delete of a port that has their address.
 	budgetSpent, evicting bool
-	budgetTimer timer
+	budgetTimer           timer
 }
 
 func newFiller(l *ledger, d *deleter, r *recycler, le *lessor, im *importer, g *guard) *filler {

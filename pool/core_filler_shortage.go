@@ -10,9 +10,9 @@ import (
 
 const (
 	// shortageLasts is how long orders stay careful after the last refusal.
-	shortageLasts = time.Minute
+	shortageLasts = pressureLasts
 	// pressureLasts is how long after a waiter's refusal no room is spent on stock.
-	pressureLasts = 30 * time.Second
+	pressureLasts = 2 * time.Minute
 )
 
 // shortage is a quota, subnet or trunk that has run out. The pools that depend on
@@ -60,7 +60,7 @@ func (s *shortage) coversPool(p *keyedPool) bool { return s.covers(p.spec, p.sub
 
 // coversPort allows for a port that is being attached, which shows no host yet.
 func (s *shortage) coversPort(p *port) bool {
-	return s.covers(p.spec, p.spec.SubnetIDs) || p.state == activating && !p.isSubport() && s.coversPool(p.home)
+	return s.covers(p.spec, p.spec.SubnetIDs) || p.state == activating && !p.isInVM() && s.coversPool(p.home)
 }
 
 // shortageOf returns the shortage that has last held up a pool's waiters, or nil.
@@ -242,7 +242,7 @@ func (f *filler) evictCooling(p *keyedPool) {
 			continue
 		}
 		for port := range p.ports[cooling].all() {
-			if f.total[cooling] > 1 && !port.missing && !port.isSubport() {
+			if f.total[cooling] > 1 && !port.missing {
 				f.evict(port)
 			}
 		}

@@ -187,7 +187,7 @@ func (g *guard) decide(p *port, seen *Observation) {
 		g.importer.give(Holding{Owner: seen.Name, PortID: p.ID}, seen, nil, &comparison{})
 		return
 	}
-	if !p.isSubport() {
+	if !p.isInVM() {
 		p.Active = seen.Port.Active
 	}
 	switch {
@@ -223,7 +223,7 @@ func (g *guard) pass(p *port, seen *Observation) {
 	p.verified, p.explained = true, true
 	switch {
 	case p.state == deleting, p.forfeit && g.isPlugged(p, seen), p.home == g.outside:
-		if seen.Port.isSubport() {
+		if seen.Port.isInVM() {
 			g.observe(p, seen) // its delete needs its trunk
 		}
 		g.move(p, deleting)

@@ -70,7 +70,7 @@ func (h *hostFilter) survey(done func(error)) {
 			h.spec.SubnetIDs = h.held.Spec.SubnetIDs
 		}
 	}
-	if err := h.spec.validate(); err != nil || !h.can.survey || len(h.hosts) == 0 || h.held != nil && h.held.Port.isSubport() {
+	if err := h.spec.validate(); err != nil || !h.can.survey || len(h.hosts) == 0 || h.held != nil && h.held.Port.isInVM() {
 		done(err)
 		return
 	}
@@ -131,7 +131,7 @@ func fitForPort(host string, site Site, held Handle, spec Spec) HostFit {
 	switch {
 	case held.Spec.Host == host:
 		return HostFit{Fits: VerdictYes}
-	case held.Port.isSubport():
+	case held.Port.isInVM():
 		return misfit(MisfitOtherTrunk)
 	}
 	if fit, decided := fitForSite(site, spec); decided {

@@ -103,7 +103,7 @@ func (im *importer) importPort(seen *Observation, found *comparison) {
 		found.found(ActionReport, seen.Handle, "", "it is marked with the other record mode")
 	case found.adoptable[id] && why != "":
 		found.found(ActionReport, seen.Handle, "", "not adopted: "+why)
-	case found.adoptable[id] && seen.Port.Active && !seen.Port.isSubport():
+	case found.adoptable[id] && seen.Port.Active && !seen.Port.isInVM():
 		found.found(ActionReport, seen.Handle, "", "not adopted: it is plugged, though Held does not list it")
 	case im.namesAreRecord() && namesAnOwner(seen):
 		// The listing at recovery missed it, or its name was written late.

@@ -126,11 +126,11 @@ func (l *ledger) observeLeased(p *port, seen *Observation) {
 
 // statusShowsUse reports whether a port is ACTIVE only while a pod has it plugged.
 func (l *ledger) statusShowsUse(p *port) bool {
-	return !p.isOnVM() && p.spec.Host != "" && !l.bornActive[p.kind()]
+	return !p.isInVM() && p.spec.Host != "" && !l.bornActive[p.kind()]
 }
 
 func (l *ledger) isPlugged(p *port, seen *Observation) bool {
-	return seen.Port.Active && !seen.Port.isSubport() && seen.Defect == nil && !l.bornActive[p.kind()]
+	return seen.Port.Active && !seen.Port.isInVM() && seen.Defect == nil && !l.bornActive[p.kind()]
 }
 
 func (l *ledger) move(p *port, to portState) { l.file(p, p.home, to) }
@@ -208,12 +208,12 @@ func (l *ledger) postpone(p *port, d time.Duration) {
 
 // stock makes a clean port idle, or first waits for a subport to be ACTIVE.
 func (l *ledger) stock(p *port) {
-	if p.isSubport() && !p.Active {
+	if p.isInVM() && !p.Active {
 		l.wait(p, activating, l.cfg.SettleTimeout)
 		return
 	}
 	p.home.news.stocked = p.home.news.stocked || p.fresh
-	p.Active, p.fresh, p.groupsUnsure, p.verified, p.forfeit, p.rested = p.isSubport(), false, false, false, false, false
+	p.Active, p.fresh, p.groupsUnsure, p.verified, p.forfeit, p.rested = p.isInVM(), false, false, false, false, false
 	l.move(p, idle)
 }
 
@@ -297,18 +297,18 @@ func (l *ledger) setActive(p *port, active bool) {
 			l.emit(Event{Kind: EventActive, Owner: p.claim.owner, PortID: p.ID})
 			l.markClaim(p.claim)
 		}
-	case p.isSubport() && p.pins == 0 && (p.state == activating || p.state == idle):
+	case p.isInVM() && p.pins == 0 && (p.state == activating || p.state == idle):
 		p.Active = active
 		l.stock(p)
 	}
 }
 
-// recheckHost has a host's idle subports inspected, except those on trunk. It
-// follows any sign that the VM has lost its trunk or has a new one.
-func (l *ledger) recheckHost(host, trunk string) {
+// recheckHost has a VM's idle ports inspected, except those on uplink. It follows
+// any sign that the VM has lost its trunk or port, or has a new one.
+func (l *ledger) recheckHost(host, uplink string) {
 	for _, pool := range l.byHost[host] {
 		for p := range pool.ports[idle].all() {
-			if p.isSubport() && p.TrunkID != trunk {
+			if p.isInVM() && p.uplink() != uplink {
 				l.reinspect(p)
 			}
 		}

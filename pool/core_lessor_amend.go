@@ -15,7 +15,7 @@ func (l *lessor) repeat(c *claim, q question) answer {
 	}
 	p, req := c.port, *q.req
 	// A VM has several addresses, and only the driver knows which are one host.
-	hostUnknown := p.driver != "" && p.isOnVM() && req.Host != "" && canonicalHost(req.Host) != p.spec.Host
+	hostUnknown := p.driver != "" && p.isInVM() && req.Host != "" && canonicalHost(req.Host) != p.spec.Host
 	if pool := l.aliases[q.asked]; pool != nil && hostUnknown {
 		req.Host, hostUnknown = pool.key.host, false
 	} else if hostUnknown {

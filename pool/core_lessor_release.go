@@ -150,7 +150,7 @@ func (l *lessor) noteRelease(c *claim, p *port) {
 }
 
 func (l *lessor) takeBack(p *port, used bool) {
-	p.home.lastUsed, p.Active = l.now, p.Active && p.isSubport()
+	p.home.lastUsed, p.Active = l.now, p.Active && p.isInVM()
 	switch {
 	case !p.origin.isOurs():
 		l.handBack(p)

@@ -175,7 +175,7 @@ var errNotClean = fmt.Errorf("%w: the port is not as it was last seen", ErrConfl
 func (l *lessor) verify(a *pendingAcquire, p *port) operation {
 	var seen *Observation
 	return l.find(p.handle(), a.values, &seen).then(func(done func(error)) {
-		if seen == nil || l.classify(p, seen).condition != clean || seen.Port.isSubport() && !seen.Port.Active {
+		if seen == nil || l.classify(p, seen).condition != clean || seen.Port.isInVM() && !seen.Port.Active {
 			done(errNotClean)
 		} else {
 			done(nil)

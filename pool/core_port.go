@@ -3,7 +3,6 @@ package pool
 import (
 	"fmt"
 	"iter"
-	"net/netip"
 	"time"
 
 	"github.com/portpool/portpool/pool/internal/timers"
@@ -124,12 +123,6 @@ func handlesOf(ports []*port) []Handle {
 
 // isPlaceholder reports a port that the record names, and that Neutron has not shown yet.
 func (p *port) isPlaceholder() bool { return p.driver == "" && p.state == setAside }
-
-// isOnVM reports a port that reaches its pod through a VM's port. Its host is that VM's address.
-func (p *port) isOnVM() bool {
-	_, err := netip.ParseAddr(p.spec.Host)
-	return p.isSubport() || err == nil
-}
 
 func (p *port) checkWritable() error {
 	if p.origin == foreign {

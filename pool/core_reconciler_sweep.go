@@ -226,7 +226,7 @@ func (s *sweep) check(p *port, seen *Observation) {
 		s.checkLeased(p.claim, seen)
 	case p.state == idle && !wasMissing:
 		s.checkIdle(p, seen)
-	case p.state == deleting && !s.dry && seen.Port.isSubport():
+	case p.state == deleting && !s.dry && seen.Port.isInVM():
 		s.observe(p, seen) // an attach that landed late may have put it on a trunk
 	case p.state == setAside && p.needsVerifying():
 		s.found(ActionSetAside, seen.Handle, "", "a pod may be using it, though no owner is known")
@@ -250,7 +250,7 @@ func (s *sweep) checkLeased(c *claim, seen *Observation) {
 	s.importer.takeInLeased(c, seen, &s.comparison)
 	s.dry = false
 	s.guard.suspect(c.port)
-	if seen.Defect != nil && c.port.isSubport() {
+	if seen.Defect != nil && c.port.isInVM() {
 		s.recheckHost(c.port.spec.Host, "")
 	}
 }
@@ -264,12 +264,12 @@ func (s *sweep) checkIdle(p *port, seen *Observation) {
 		action = ActionForget
 	case finding.condition == taken:
 		action = ActionSetAside
-	case finding.condition == clean && seen.Port.isSubport() && !seen.Port.Active:
+	case finding.condition == clean && seen.Port.isInVM() && !seen.Port.Active:
 		finding.why = "the subport is DOWN"
 	case finding.condition == clean:
 		if !s.dry {
 			s.observe(p, seen)
-			p.Active = p.isSubport()
+			p.Active = p.isInVM()
 		}
 		return
 	}

@@ -78,8 +78,8 @@ func (r *recycler) resume(p *port, seen *Observation) {
 // If that is to delete it, it returns why.
 func (r *recycler) dispose(p *port, seen *Observation) (defect error) {
 	finding := r.classify(p, seen)
-	if p.isSubport() && p.TrunkID != seen.Port.TrunkID {
-		r.recheckHost(p.spec.Host, seen.Port.TrunkID)
+	if p.isInVM() && p.uplink() != seen.Port.uplink() {
+		r.recheckHost(p.spec.Host, seen.Port.uplink())
 	}
 	if finding.condition != unsettled {
 		r.observe(p, seen)

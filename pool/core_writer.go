@@ -154,7 +154,7 @@ func (w *writer) bind(wr write, to Placement, defect *error) operation {
 }
 
 func (w *writer) bound(p *port, seen *Observation) {
-	if !seen.Port.isSubport() {
+	if !seen.Port.isInVM() {
 		// ACTIVE on the old host says nothing of the new one.
 		seen.Port.Active = p.Active && seen.Spec.Host == p.spec.Host
 	}

@@ -19,7 +19,8 @@ var (
 	// ErrAddressInUse means that another owner's port, or a stranger's, has the
 	// address or MAC that a Request asks for.
 	ErrAddressInUse = errors.New("address in use")
-	// ErrNoVLANs means that the trunk has no VLAN id left.
+	// ErrNoVLANs means that a VM takes no more ports: its trunk has no VLAN id left
+	// or, with the macvlan driver, its port has as many address pairs as Neutron allows.
 	ErrNoVLANs = errors.New("no free VLAN id")
 	// ErrBinding means that the host is unknown, down or cannot reach the network.
 	ErrBinding = errors.New("cannot bind to host")

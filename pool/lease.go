@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"cmp"
 	"encoding/json"
 	"net"
 	"net/netip"
@@ -21,6 +22,9 @@ type Port struct {
 	// TrunkID and VLAN are set for a subport.
 	TrunkID string
 	VLAN    int
+	// ParentID is set for a port in a VM that has no trunk. It is the VM's own
+	// port, which lets this one's addresses and MAC through.
+	ParentID string
 	// Active says that Neutron was seen to report the port ACTIVE for this owner.
 	Active bool
 	MAC    net.HardwareAddr
@@ -77,7 +81,11 @@ func (l Lease) clone() Lease {
 	return l
 }
 
-func (p Port) isSubport() bool { return p.TrunkID != "" }
+// uplink is what carries a port's traffic to its VM, and is empty on bare metal.
+func (p Port) uplink() string { return cmp.Or(p.TrunkID, p.ParentID) }
+
+// isInVM reports a port whose status follows its VM's, whether a pod uses it or not.
+func (p Port) isInVM() bool { return p.uplink() != "" }
 
 func (p Port) hasAddress(address netip.Addr) bool {
 	return slices.ContainsFunc(p.Addresses, func(a Address) bool { return a.Prefix.Addr() == address })

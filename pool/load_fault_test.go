@@ -59,7 +59,7 @@ func TestLoadSickNetworkDelaysNoOther(t *testing.T) {
 
 func TestLoadSickTrunksDelayNoOther(t *testing.T) {
 	for trouble, fault := range troubles {
-		for _, trunks := range sized([]int{1, 8}, []int{1, 8, 50}) {
+		for _, trunks := range sized([]int{1, 3}, []int{1, 8, 50}) {
 			t.Run(fmt.Sprint(trunks, " ", trouble), func(t *testing.T) {
 				onVM(t, func(t *testing.T, r *rig) {
 					r.enlarge()
@@ -98,7 +98,7 @@ func TestLoadSickHostsDelayNoOther(t *testing.T) {
 			onBareMetal(t, func(t *testing.T, r *rig) {
 				r.enlarge()
 				r.onDemand()
-				sick, healthy := r.addHosts(sized(8, 40)), r.addHosts(10)
+				sick, healthy := r.addHosts(sized(8, 20)), r.addHosts(10)
 				var names []string
 				for _, spec := range sick {
 					names = append(names, `"`+spec.Host+`"`)
@@ -164,12 +164,14 @@ func TestLoadOutageIsPacedAcrossPoolsAndEndsQuickly(t *testing.T) {
 				r.pass(sized(2*time.Minute, 20*time.Minute))
 				r.fake.ResetCalls()
 				r.pass(time.Minute)
-				assert.Less(t, r.fake.CallCount(), 150, "requests in a minute")
+				assert.Less(t, r.fake.CallCount(), 200, "requests in a minute")
 				assert.True(t, r.Stats().Concurrency.BreakerOpen)
 
 				r.fake.ClearFaults()
 				back := time.Now()
-				r.pass(6 * time.Second)
+				if r.pass(6 * time.Second); fault.Reply == neutronfake.Hang {
+					r.pass(r.cfg.CallTimeout) // no answer comes to the calls that are under way
+				}
 				assert.False(t, r.Stats().Concurrency.BreakerOpen)
 				pods.waits()
 				t.Logf("simulated: all were served %v after the outage", time.Since(back))

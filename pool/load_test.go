@@ -37,8 +37,8 @@ func TestLoadRestartBehindAGatewayTakesAboutOneListing(t *testing.T) {
 		<-r.Ready()
 
 		t.Logf("simulated: recovery took %v, and one listing takes %v", time.Since(began), listing)
-		// In the quick run even the first page is too slow.
-		assert.Less(t, time.Since(began), listing*5/4+sized(timeout, 0))
+		// In the quick run the first two sizes of page are too slow.
+		assert.Less(t, time.Since(began), listing*5/4+sized(2*timeout, 0))
 		assert.Equal(t, ports, r.Stats().Ports.Leased)
 		assert.Less(t, r.crowd("new").burst(1, r.spec).longestWait(), 2*time.Second)
 	})
@@ -135,7 +135,7 @@ func TestLoadMassDeletionDoesNotDelayNewPods(t *testing.T) {
 func TestLoadWatchedPortsThatStayDownDoNotDelayNewPods(t *testing.T) {
 	onBareMetal(t, func(t *testing.T, r *rig) {
 		r.enlarge()
-		pods := sized(400, 5000)
+		pods := sized(1500, 5000)
 		specs := r.addHosts(pods / 20)
 		owners := r.inherit(pods, specs)
 		r.start()
@@ -156,9 +156,10 @@ func TestLoadWatchedPortsThatStayDownDoNotDelayNewPods(t *testing.T) {
 func TestLoadSubportsThatStayDownDoNotDelayOtherVMs(t *testing.T) {
 	onVM(t, func(t *testing.T, r *rig) {
 		r.enlarge()
-		healthy, off := r.addHosts(5), make([]pool.Spec, sized(15, 300))
+		healthy, off, group := r.addHosts(5), make([]pool.Spec, sized(15, 300)), r.addGroup()
 		for i := range off {
 			off[i] = r.specOn(r.fake.AddVM(neutronfake.VMOpts{Unplugged: true}).IP.String())
+			off[i].SecurityGroupIDs = []string{group}
 		}
 		r.likeTheLab(16)
 		r.fake.Configure(neutronfake.WithActivationDelay(500 * time.Millisecond))
@@ -200,6 +201,7 @@ func rollOut(t *testing.T, driver string, held, noPool bool, scarce string) (too
 		}
 		if scarce == "subnet" {
 			r.spec.NetworkID = r.addNetwork(sized("10.1.0.0/25", "10.1.0.0/23")).ID
+			r.cfg.CoolDown = 0 // a released address rests even when pods wait for it
 		}
 		specs := r.addHosts(pods / 10)
 		old := make(chan string, pods)

@@ -165,7 +165,9 @@ func (c *simCloud) create(order Order, fixed *identity) (made []Observation, _ e
 		return nil, ErrForbidden
 	case len(c.existing())+order.Count > c.quota:
 		return nil, ErrQuota
-	case fixed != nil && c.has(func(p *simPort) bool { return slices.Contains(fixed.addresses, p.address) || bytes.Equal(fixed.mac, p.mac) }):
+	case fixed != nil && c.has(func(p *simPort) bool {
+		return slices.Contains(fixed.addresses, p.address) || bytes.Equal(fixed.mac, p.mac)
+	}):
 		return nil, ErrAddressInUse
 	case order.Count > c.freeAddresses():
 		// Only a lone Manager's count, made since its predecessor's last write, is exact.

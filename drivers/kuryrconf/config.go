@@ -45,7 +45,7 @@ func (s sections) config(id string) (*Config, error) {
 	r.refuseOtherFiles()
 	c := &Config{Pool: r.poolConfig(id), Spec: r.spec(), Credentials: r.credentials()}
 	c.DefaultVIF, c.Pooled = r.drivers()
-	c.Pool.NoPool = !c.Pooled[NeutronVIF] && !c.Pooled[NestedVLAN]
+	c.Pool.NoPool = !c.Pooled[NeutronVIF] && !c.Pooled[NestedVLAN] && !c.Pooled[NestedMacvlan]
 	if _, ok := c.Pooled[NestedVLAN]; ok {
 		c.NodeSubnetIDs = r.nodeSubnets()
 	}

@@ -245,7 +245,7 @@ func TestAFaultNamesSectionOptionAndValue(t *testing.T) {
 		"[vif_pool]\nports_pool_min=five":                                  `[vif_pool] ports_pool_min = "five": want a whole number`,
 		"[vif_pool]\nports_pool_max=-1":                                    `[vif_pool] ports_pool_max = "-1": want a whole number`,
 		"[kubernetes]\nport_debug=maybe":                                   `[kubernetes] port_debug = "maybe": want true or false`,
-		"[kubernetes]\npod_vif_driver=nested-macvlan":                      `[kubernetes] pod_vif_driver = "nested-macvlan": the VIF driver`,
+		"[kubernetes]\npod_vif_driver=nested-dpdk":                         `[kubernetes] pod_vif_driver = "nested-dpdk": the VIF driver`,
 		"[kubernetes]\nvif_pool_driver=multi_pool":                         `[kubernetes] vif_pool_driver = "multi_pool": the pool driver`,
 		"[kubernetes]\nvif_pool_driver=nested":                             `"nested": the pool driver nested needs the VIF driver nested-vlan, not neutron-vif`,
 		"[vif_pool]\nvif_pool_mapping=nested-vlan:neutron":                 `[vif_pool] vif_pool_mapping = "nested-vlan:neutron": the pool driver neutron needs`,
@@ -279,7 +279,15 @@ func TestAllFaultsAreReportedAtOnce(t *testing.T) {
 }
 
 func TestOpenShiftsNodesAreLookedForOnEverySubnet(t *testing.T) {
-	c := parse(t, "[kubernetes]\npod_vif_driver=nested-vlan\nnodes_subnets_driver=openshift\n[pod_vif_nested]\nworker_nodes_subnets=s1")
+	c := parse(t, "[kubernetes]\npod_vif_driver=nested-vlan\nvif_pool_driver=nested\nnodes_subnets_driver=openshift\n[pod_vif_nested]\nworker_nodes_subnets=s1")
 	assert.Empty(t, c.NodeSubnetIDs)
 	assert.Len(t, c.Warnings, 1)
+}
+
+func TestMacvlanIsPooledByTheNestedPoolDriver(t *testing.T) {
+	for poolDriver, pooled := range map[string]bool{"noop": false, "nested": true} {
+		c := parse(t, "[kubernetes]\npod_vif_driver=nested-macvlan\nvif_pool_driver="+poolDriver)
+		assert.Equal(t, map[kuryrconf.VIF]bool{kuryrconf.NestedMacvlan: pooled}, c.Pooled)
+		assert.Equal(t, !pooled, c.Pool.NoPool)
+	}
 }

@@ -14,6 +14,8 @@ const (
 	NeutronVIF VIF = "neutron-vif"
 	// NestedVLAN is a subport of a VM's trunk, whose Spec.Host is the node's address.
 	NestedVLAN VIF = "nested-vlan"
+	// NestedMacvlan is a port in a VM without a trunk, whose Spec.Host is the node's address.
+	NestedMacvlan VIF = "nested-macvlan"
 )
 
 // Kuryr's first releases called both the bare-metal VIF driver and its pool "generic".
@@ -21,12 +23,12 @@ const generic = "generic"
 
 func parseVIF(name string) (VIF, error) {
 	switch vif := VIF(strings.ToLower(name)); vif {
-	case NeutronVIF, NestedVLAN:
+	case NeutronVIF, NestedVLAN, NestedMacvlan:
 		return vif, nil
 	case generic:
 		return NeutronVIF, nil
 	default:
-		return "", fmt.Errorf("the VIF driver %q is not supported; use %s or %s", name, NeutronVIF, NestedVLAN)
+		return "", fmt.Errorf("the VIF driver %q is not supported; use %s, %s or %s", name, NeutronVIF, NestedVLAN, NestedMacvlan)
 	}
 }
 
@@ -43,7 +45,7 @@ func parsePool(name string, vif VIF) (pooled bool, err error) {
 	default:
 		return false, fmt.Errorf("the pool driver %q is not supported; use noop, neutron or nested", name)
 	}
-	if vif != serves {
+	if vif != serves && (serves != NestedVLAN || vif != NestedMacvlan) {
 		return false, fmt.Errorf("the pool driver %s needs the VIF driver %s, not %s", name, serves, vif)
 	}
 	return true, nil

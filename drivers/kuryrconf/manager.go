@@ -1,12 +1,14 @@
 package kuryrconf
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"strings"
 
 	"github.com/gophercloud/gophercloud/v2"
 
+	"github.com/portpool/portpool/drivers/macvlan"
 	"github.com/portpool/portpool/drivers/multi"
 	"github.com/portpool/portpool/drivers/nested"
 	"github.com/portpool/portpool/drivers/neutron"
@@ -65,6 +67,8 @@ func (c *Config) backendFor(vif VIF, client *gophercloud.ServiceClient) (pool.Ba
 	switch {
 	case vif == NeutronVIF:
 		return neutron.NewBackend(client)
+	case vif == NestedMacvlan:
+		return macvlan.NewBackend(client)
 	case vif != NestedVLAN:
 		return nil, invalid("Pooled has the unknown VIF driver %q", vif)
 	case len(c.NodeSubnetIDs) > 0:
@@ -75,10 +79,7 @@ func (c *Config) backendFor(vif VIF, client *gophercloud.ServiceClient) (pool.Ba
 }
 
 func (v VIF) driver() string {
-	if v == NestedVLAN {
-		return nested.Name
-	}
-	return neutron.Name
+	return cmp.Or(map[VIF]string{NestedVLAN: nested.Name, NestedMacvlan: macvlan.Name}[v], neutron.Name)
 }
 
 // VIFFor returns the driver for a node's pod_vif label, and c.DefaultVIF for an

@@ -120,7 +120,7 @@ func claim(port *pool.Observation) int {
 	switch mark, ok := pool.ParseMark(port.Description); {
 	case ok && mark.Driver == port.Driver:
 		return marked
-	case port.Port.TrunkID != "":
+	case port.Port.TrunkID != "" || port.Port.ParentID != "":
 		return onTrunk
 	case port.Defect == nil:
 		return usable

@@ -130,7 +130,7 @@ func (a *agent) follow(ctx context.Context, client *rest.RESTClient) error {
 // apply installs the configuration last, since that turns the node Ready.
 func (a *agent) apply(ctx context.Context, spec v1.NodeGatewaySpec) error {
 	c := *a.config
-	if c.TrunkInterface == "" && len(spec.Interfaces) > 0 && spec.Interfaces[0].VLAN != 0 {
+	if c.TrunkInterface == "" && len(spec.Interfaces) > 0 && (spec.Interfaces[0].VLAN != 0 || spec.Interfaces[0].VIFType == vifMacvlan) {
 		var err error
 		if c.TrunkInterface, err = interfaceWithAddress(spec.Host); err != nil {
 			return fmt.Errorf("find the trunk's NIC, or set trunkInterface: %w", err)

@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// node is the real wiring: a veth into Open vSwitch on bare metal, and a VLAN
-// interface on the trunk's NIC in a VM.
+// node is the real wiring: a veth into Open vSwitch on bare metal, and a VLAN or
+// macvlan interface on the NIC of a VM.
 type node struct {
 	ovs            openVSwitch
 	trunkInterface string
@@ -34,7 +34,7 @@ func (n node) ready(ctx context.Context) error {
 
 func (n node) trunk() (netlink.Link, error) {
 	if n.trunkInterface == "" {
-		return nil, errors.New("the port is a subport, so the configuration must name a trunkInterface")
+		return nil, errors.New("the port is in a VM, so the configuration must name a trunkInterface")
 	}
 	link, err := netlinksafe.LinkByName(n.trunkInterface)
 	if err != nil {
@@ -55,7 +55,7 @@ func (n node) plug(ctx context.Context, netns string, p port) error {
 	if err := pod.Do(func(ns.NetNS) error { return configure(p) }); err != nil {
 		return err
 	}
-	if p.VLAN != 0 {
+	if p.inVM() {
 		return nil
 	}
 	userspace, err := n.ovs.addPort(ctx, p)
@@ -74,7 +74,7 @@ func (n node) addLink(pod ns.NetNS, p port) error {
 	attrs := netlink.NewLinkAttrs()
 	attrs.MTU = p.MTU
 	var link netlink.Link
-	if p.VLAN == 0 {
+	if !p.inVM() {
 		attrs.Name, attrs.Flags = p.HostName, net.FlagUp
 		veth := netlink.NewVeth(attrs)
 		veth.PeerName, veth.PeerHardwareAddr, veth.PeerNamespace = p.Name, mac, netlink.NsFd(pod.Fd())
@@ -89,7 +89,9 @@ func (n node) addLink(pod ns.NetNS, p port) error {
 		}
 		attrs.Name, attrs.HardwareAddr, attrs.Namespace = p.Name, mac, netlink.NsFd(pod.Fd())
 		attrs.ParentIndex = trunk.Attrs().Index
-		link = &netlink.Vlan{LinkAttrs: attrs, VlanId: p.VLAN}
+		if link = (&netlink.Vlan{LinkAttrs: attrs, VlanId: p.VLAN}); p.Macvlan {
+			link = &netlink.Macvlan{LinkAttrs: attrs, Mode: netlink.MACVLAN_MODE_BRIDGE}
+		}
 	}
 	if err := netlink.LinkAdd(link); errors.Is(err, unix.EOPNOTSUPP) {
 		return fmt.Errorf("the kernel has no %s interfaces: %w", link.Type(), err)
@@ -107,14 +109,14 @@ func (n node) reportsFlows(ctx context.Context, p port) bool {
 func (n node) awaitFlows(ctx context.Context, p port) error { return n.ovs.awaitOVN(ctx, p) }
 
 func (n node) check(ctx context.Context, netns string, p port) error {
-	if err := ns.WithNetNSPath(netns, func(ns.NetNS) error { return verify(p) }); err != nil || p.VLAN != 0 {
+	if err := ns.WithNetNSPath(netns, func(ns.NetNS) error { return verify(p) }); err != nil || p.inVM() {
 		return err
 	}
 	return n.ovs.checkPort(ctx, p)
 }
 
 func (n node) unplug(ctx context.Context, netns string, p port) error {
-	if p.VLAN == 0 {
+	if !p.inVM() {
 		return errors.Join(n.ovs.deletePort(ctx, p), deleteLink(p.HostName, func(netlink.Link) bool { return true }))
 	}
 	err := ns.WithNetNSPath(netns, func(ns.NetNS) error {

@@ -42,7 +42,9 @@ func (w *world) plug(_ context.Context, netns string, p port) error {
 	return w.failures["plug "+p.Name]
 }
 
-func (w *world) reportsFlows(_ context.Context, p port) bool { return w.failures["flows "+p.Name] == nil }
+func (w *world) reportsFlows(_ context.Context, p port) bool {
+	return w.failures["flows "+p.Name] == nil
+}
 
 func (w *world) awaitFlows(_ context.Context, p port) error {
 	w.awaited = append(w.awaited, p.Name)

@@ -20,9 +20,10 @@ type port struct {
 	ID string `json:"id"`
 	// Name is the interface in the pod.
 	Name string `json:"name"`
-	// HostName is the other end of the veth on bare metal; VLAN is set on a VM instead.
+	// HostName is the other end of the veth on bare metal. A VM has VLAN or Macvlan instead.
 	HostName string `json:"hostName,omitempty"`
 	VLAN     int    `json:"vlan,omitempty"`
+	Macvlan  bool   `json:"macvlan,omitempty"`
 	// Bridge is empty unless Neutron names one.
 	Bridge    string    `json:"bridge,omitempty"`
 	OVN       bool      `json:"ovn,omitempty"`
@@ -32,6 +33,12 @@ type port struct {
 	Routes    []route   `json:"routes,omitempty"`
 	DNS       []string  `json:"dns,omitempty"`
 }
+
+// inVM reports an interface that is a child of the node's NIC, and on no switch.
+func (p port) inVM() bool { return p.VLAN != 0 || p.Macvlan }
+
+// vifMacvlan is the VIF type that the macvlan driver gives its ports.
+const vifMacvlan = "macvlan"
 
 type address struct {
 	Prefix  netip.Prefix `json:"prefix"`
@@ -60,7 +67,7 @@ func planPorts(record *v1.PodPort, id attachmentID) ([]port, error) {
 	ports := make([]port, len(record.Spec.Interfaces))
 	for i, iface := range record.Spec.Interfaces {
 		p := &ports[i]
-		*p = port{ID: iface.PortID, Name: iface.Name, VLAN: iface.VLAN, MTU: iface.MTU}
+		*p = port{ID: iface.PortID, Name: iface.Name, VLAN: iface.VLAN, Macvlan: iface.VIFType == vifMacvlan, MTU: iface.MTU}
 		if i == 0 {
 			p.Name = id.IfName
 		}
@@ -77,7 +84,7 @@ func (p *port) planLink(iface v1.Interface, id attachmentID) error {
 		return fmt.Errorf("no usable MAC address: %q", iface.MAC)
 	}
 	p.MAC = mac.String()
-	if p.VLAN != 0 {
+	if p.inVM() {
 		return nil
 	}
 	var details vifDetails
@@ -87,7 +94,7 @@ func (p *port) planLink(iface v1.Interface, id attachmentID) error {
 		}
 	}
 	if iface.VIFType != "ovs" {
-		return fmt.Errorf("the VIF type is %q, but only \"ovs\" and subports can be plugged", iface.VIFType)
+		return fmt.Errorf("the VIF type is %q, but only \"ovs\", \"macvlan\" and subports can be plugged", iface.VIFType)
 	}
 	if details.HybridPlug {
 		return errors.New("the port needs a hybrid plug, without which its security groups would not apply; use Neutron's openvswitch firewall driver")

@@ -43,7 +43,7 @@ func (n node) salvage(ctx context.Context, id attachmentID, netns string) error 
 			links, err := netlinksafe.LinkList()
 			for _, link := range links {
 				ours = append(ours, hostName(id.ContainerID, link.Attrs().Name))
-				if trunk != nil && link.Type() == "vlan" && link.Attrs().ParentIndex == trunk.Attrs().Index {
+				if trunk != nil && (link.Type() == "vlan" || link.Type() == "macvlan") && link.Attrs().ParentIndex == trunk.Attrs().Index {
 					err = errors.Join(err, netlink.LinkDel(link))
 				}
 			}

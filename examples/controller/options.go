@@ -120,7 +120,7 @@ func (o *options) flags() *pflag.FlagSet {
 	f.StringVar(&spec.ProjectID, "project", spec.ProjectID, "`id` of the project that owns the ports (default: the network's)")
 	f.StringSliceVar(&spec.SecurityGroupIDs, "security-groups", spec.SecurityGroupIDs, "`ids` of the pods' groups (default: the project's default group)")
 	f.BoolVar(&o.policy.GroupAnnotations, "security-group-annotations", false, "let namespace and pod annotations choose groups")
-	f.StringVar(&o.podVIF, "pod-vif", string(conf.DefaultVIF), "`driver` of nodes without a pod_vif label: neutron-vif or nested-vlan")
+	f.StringVar(&o.podVIF, "pod-vif", string(conf.DefaultVIF), "`driver` of nodes without a pod_vif label: neutron-vif, nested-vlan or nested-macvlan")
 	f.StringSliceVar(&conf.NodeSubnetIDs, "node-subnets", conf.NodeSubnetIDs, "`ids` of the subnets on which to look for VM nodes (default: any)")
 	f.StringVar(&o.selector, "namespace-selector", "", "label `selector` of the namespaces to serve (default: all)")
 	f.StringVar(&conf.NamespaceSubnetPoolID, "namespace-subnet-pool", conf.NamespaceSubnetPoolID, "give each namespace a network, with a subnet from the subnet pool with this `id`")
@@ -158,6 +158,9 @@ func (o *options) complete() (err error) {
 	conf := o.conf
 	if o.policy.Namespaces, err = labels.Parse(o.selector); err != nil {
 		return fmt.Errorf("--namespace-selector: %w", err)
+	}
+	if o.configFile == "" && o.podVIF == string(kuryrconf.NestedMacvlan) {
+		conf.Pooled[kuryrconf.NestedMacvlan] = true // only on request, since each driver costs a listing
 	}
 	if conf.DefaultVIF, err = conf.VIFFor(o.podVIF); err != nil {
 		return fmt.Errorf("--pod-vif: %w", err)

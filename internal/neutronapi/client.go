@@ -63,6 +63,8 @@ type Client struct {
 	// Writes that overlap on one trunk collide in Neutron's database, and with
 	// its retries take several times as long as they would in turn.
 	trunkWrites keyedLock
+	// A write replaces all of a port's address pairs, so two at once would lose one's.
+	pairWrites keyedLock
 }
 
 // New makes no request. A bad argument is [pool.ErrInvalid].
@@ -88,6 +90,8 @@ type call struct {
 	path   []string
 	query  url.Values
 	body   any
+	// conditions are headers such as If-Match.
+	conditions map[string]string
 	// port is the port whose absence is ErrPortGone.
 	port string
 	// header, if set, gets that of a successful reply.
@@ -123,6 +127,7 @@ func (c *Client) do(ctx context.Context, r call) error {
 	}
 	reply, err := c.withoutRetries(ctx).Request(ctx, r.method, target, &gophercloud.RequestOpts{
 		JSONBody:         r.body,
+		MoreHeaders:      r.conditions,
 		OkCodes:          []int{http.StatusOK, http.StatusCreated, http.StatusAccepted, http.StatusNoContent},
 		KeepResponseBody: true,
 	})

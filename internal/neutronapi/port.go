@@ -48,6 +48,7 @@ type Port struct {
 	Profile      profile         `json:"binding:profile"`
 	Trunk        *trunkDetails   `json:"trunk_details"`
 	UpdatedAt    string          `json:"updated_at"`
+	Revision     *int            `json:"revision_number"` // not in listings
 
 	age    time.Duration     // set only by a listing in pages
 	others map[string]string // set only by wholePort

@@ -73,7 +73,8 @@ func assertServes(t *testing.T, target pool.Target, port pool.Observation) {
 	assert.Empty(t, port.Spoiled)
 	assert.NotEmpty(t, port.Port.MAC)
 	assert.Positive(t, port.Port.MTU)
-	assert.Equal(t, target.NeedsAttach, port.Port.TrunkID != "" && port.Port.VLAN > 0, "only a subport has a trunk and a VLAN id")
+	assert.Equal(t, target.NeedsAttach, port.Port.TrunkID != "" && port.Port.VLAN > 0 || port.Port.ParentID != "",
+		"only an attached port has a trunk and a VLAN id, or a parent")
 
 	var subnets []string
 	for _, address := range port.Port.Addresses {
@@ -101,7 +102,7 @@ func concurrentCreatesGiveDistinctPortsThatAreAllListed(t *testing.T, s *session
 		portIDs[port.Port.ID], vlans[port.Port.VLAN] = true, true
 	}
 	assert.Len(t, portIDs, len(made), "distinct ports")
-	if s.target.NeedsAttach {
+	if len(ports) > 0 && ports[0].Port.TrunkID != "" {
 		assert.Len(t, vlans, len(made), "distinct VLAN ids")
 	}
 

@@ -21,7 +21,7 @@ type breaker struct {
 	failures int
 	// failing has the kinds of call, by network, that have failed since the last
 	// answer. Only those are paced, since the fault may lie with their networks.
-	failing map[site]bool
+	failing  map[site]bool
 	spacing  backoff.ExponentialBackOff
 	nextCall time.Time
 	// pausedUntil is from a Retry-After, which no answer shortens.

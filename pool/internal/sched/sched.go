@@ -69,6 +69,9 @@ type queue struct {
 type queueKey struct {
 	class               Class
 	op, tenant, network string
+	// newcomers have a queue of their own, so that a host's first call does not
+	// wait behind the hosts that keep calling.
+	newcomers bool
 }
 
 // Outcome is how a call ended.
@@ -90,6 +93,8 @@ type Scheduler[T any] struct {
 	// served is when each class last got a slot, or began to wait for one.
 	served       [classes]time.Time
 	sinceCleanup int
+	// ailingHadTurn says that the last call went to a host in trouble. Such hosts get every other slot at most.
+	ailingHadTurn bool
 
 	slots   slots
 	breaker breaker
@@ -106,7 +111,7 @@ func New[T any](ceiling int) *Scheduler[T] {
 
 // Push puts a ticket in line.
 func (s *Scheduler[T]) Push(t *Ticket[T], now time.Time) {
-	key := queueKey{t.Class, t.Op, t.Tenant, t.Network}
+	key := queueKey{t.Class, t.Op, t.Tenant, t.Network, s.slots.hosts.isNewcomer(t.Route, now)}
 	q := s.queues[key]
 	if q == nil {
 		q = &queue{key: key}
@@ -184,25 +189,38 @@ func (s *Scheduler[T]) pickNeglected(now time.Time) *Ticket[T] {
 }
 
 // pick returns the next ticket of a class that would get a slot as one of class as.
-func (s *Scheduler[T]) pick(class, as Class, now time.Time) (best *Ticket[T]) {
+func (s *Scheduler[T]) pick(class, as Class, now time.Time) *Ticket[T] {
 	if !s.slots.mayAdmitAny(as) {
 		return nil
 	}
+	admitted := func(r Route) bool { return s.slots.admitsHost(r, now) }
+	if s.ailingHadTurn {
+		if t := s.pickAmong(class, as, now, func(r Route) bool { return !s.slots.hosts.ails(r, now) && admitted(r) }); t != nil {
+			return t
+		}
+	}
+	return s.pickAmong(class, as, now, admitted)
+}
+
+func (s *Scheduler[T]) pickAmong(class, as Class, now time.Time, eligible func(Route) bool) (best *Ticket[T]) {
 	var bestLoad int
-	for e := s.rotation[class].Front(); e != nil; e = e.Next() {
+	for e := s.rotation[class].Front(); e != nil && (best == nil || bestLoad > 0); e = e.Next() {
 		q := e.Value.(*queue)
 		load, at := s.slots.byTenant[q.key.tenant], site{op: q.key.op, network: q.key.network}
 		if best != nil && load >= bestLoad || s.breaker.holds(at, now) || !s.slots.admitsNetwork(as, at) {
 			continue
 		}
-		for e := q.tickets.Front(); e != nil; e = e.Next() {
-			if t := e.Value.(*Ticket[T]); s.slots.admitsHost(t.Route) {
+		first, next, wanted := q.tickets.Front(), (*list.Element).Next, eligible
+		if s.slots.needsProbe(s.slots.byNetwork[at]) {
+			// The newest ticket has the least to do with those that hang, and a host known to hang proves nothing.
+			first, next = q.tickets.Back(), (*list.Element).Prev
+			wanted = func(r Route) bool { return !s.slots.hosts.hangs(r, now) && eligible(r) }
+		}
+		for e := first; e != nil; e = next(e) {
+			if t := e.Value.(*Ticket[T]); wanted(t.Route) {
 				best, bestLoad = t, load
 				break
 			}
-		}
-		if best != nil && bestLoad == 0 {
-			break
 		}
 	}
 	return best
@@ -211,7 +229,7 @@ func (s *Scheduler[T]) pick(class, as Class, now time.Time) (best *Ticket[T]) {
 // Start takes a slot for a call that writes size ports. Reads have size 0: their
 // cost varies too much to tell anything about Neutron's load.
 func (s *Scheduler[T]) Start(t *Ticket[T], size int, now time.Time) {
-	s.served[t.Class] = now
+	s.served[t.Class], s.ailingHadTurn = now, s.slots.hosts.ails(t.Route, now)
 	if s.sinceCleanup++; t.Class == Cleanup || s.queued[Cleanup] == 0 {
 		s.sinceCleanup = 0
 	}
@@ -222,7 +240,9 @@ func (s *Scheduler[T]) Start(t *Ticket[T], size int, now time.Time) {
 
 // Done gives the slot back.
 func (s *Scheduler[T]) Done(t *Ticket[T], outcome Outcome, now time.Time) {
-	s.slots.free(&t.call, outcome, len(s.queues) > 0, now)
+	// Clean-up is no reason to take more of Neutron's workers, which new pods would wait for.
+	backlog := s.queued[Interactive]+s.queued[Waiter]+s.queued[Refill] > 0
+	s.slots.free(&t.call, outcome, backlog, now)
 	s.breaker.record(t.networkSite(), outcome, now)
 	s.blocked = false
 }
@@ -262,5 +282,5 @@ func (s *Scheduler[T]) Obstacle(t *Ticket[T], now time.Time) string {
 	if s.breaker.paces(t.networkSite()) || s.breaker.holds(t.networkSite(), now) {
 		return "the breaker, which paces calls while Neutron fails or asks for a pause"
 	}
-	return s.slots.obstacle(t.Route)
+	return s.slots.obstacle(t.Route, now)
 }

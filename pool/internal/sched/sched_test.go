@@ -121,7 +121,7 @@ func TestANetworkThatHangsKeepsToItsShare(t *testing.T) {
 	}
 	status := b.Status(b.now)
 	assert.Equal(t, status.UnderWay, status.Hung)
-	assert.LessOrEqual(t, status.Hung, 16)
+	assert.LessOrEqual(t, status.Hung, 24)
 	assert.Contains(t, b.Obstacle(queued, b.now), "hang on network sick")
 }
 

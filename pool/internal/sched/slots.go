@@ -2,7 +2,6 @@ package sched
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 )
@@ -11,8 +10,6 @@ const (
 	// A call is overdue after overdueFactor times its usual time, and at least minOverdue.
 	overdueFactor = 4
 	minOverdue    = 2 * time.Second
-	// suspicionLasts is how long a site is remembered to have hung.
-	suspicionLasts = 10 * time.Minute
 )
 
 // call is a call under way.
@@ -25,7 +22,7 @@ type call struct {
 	// hung says that it is overdue although a later call has had its answer, so
 	// the fault lies with its network or host, not with Neutron as a whole.
 	hung bool
-	// suspect says that it hangs, or goes to a site where one did.
+	// suspect says that it hangs, or goes to a host where one did.
 	suspect bool
 }
 
@@ -39,6 +36,8 @@ func (r Route) hostSite() site    { return site{op: r.Op, host: r.Host} }
 // networkLoad is the calls of one kind that are under way on a network.
 type networkLoad struct {
 	calls, hung int
+	// young counts those that are not overdue.
+	young int
 	// answered says that one of them has had an answer since the last was found hung.
 	answered bool
 }
@@ -53,8 +52,7 @@ type slots struct {
 	byTenant       map[string]int
 	byHost, bySite map[site]int
 	byNetwork      map[site]*networkLoad
-	// suspectSites has the time at which a call last hung or timed out there.
-	suspectSites map[site]time.Time
+	hosts          hosts
 	// newestAnswered is the start of the newest call that Neutron has answered.
 	newestAnswered time.Time
 	// allOverdue says that every call that takes up a slot is overdue.
@@ -65,7 +63,7 @@ type slots struct {
 func newSlots(ceiling int) slots {
 	return slots{
 		ceiling: ceiling, limit: newLimit(ceiling), byTenant: map[string]int{}, byHost: map[site]int{}, bySite: map[site]int{},
-		byNetwork: map[site]*networkLoad{}, suspectSites: map[site]time.Time{},
+		byNetwork: map[site]*networkLoad{}, hosts: hosts{records: map[site]*hostRecord{}},
 	}
 }
 
@@ -75,14 +73,17 @@ func (s *slots) active() int { return len(s.calls) - s.hung }
 func (s *slots) review(now time.Time) {
 	if len(s.calls) == 0 && now.Sub(s.idleSince) > limitLife {
 		s.limit.restart()
-		maps.DeleteFunc(s.suspectSites, func(_ site, at time.Time) bool { return now.Sub(at) > suspicionLasts })
 	}
 	s.allOverdue = true
+	for _, load := range s.byNetwork {
+		load.young = 0
+	}
 	for _, c := range s.calls {
 		switch age := now.Sub(c.began); {
 		case c.hung:
 		case age < minOverdue || age < overdueFactor*s.limit.usualTime(c.Op, c.size):
 			s.allOverdue = false
+			s.byNetwork[c.networkSite()].young++
 		case s.newestAnswered.After(c.began):
 			s.markHung(c, now)
 		}
@@ -98,7 +99,7 @@ func (s *slots) markHung(c *call, now time.Time) {
 	load := s.byNetwork[c.networkSite()]
 	load.hung++
 	load.answered = false
-	s.suspectSites[c.site()] = now
+	s.hosts.hung(c.Route, now)
 }
 
 // threeQuarters is what slow calls may fill, so that short ones always find a slot.
@@ -121,8 +122,8 @@ func (s *slots) admitsNetwork(class Class, at site) bool {
 		return (s.active() < limit || s.allOverdue) && len(s.calls) < max(threeQuarters(s.ceiling), s.ceiling-1)
 	case load == nil:
 		return true
-	case s.networkHangs(load):
-		return false
+	case s.needsProbe(load):
+		return class <= Waiter && load.young == 0 && load.calls < max(2, 3*s.ceiling/8) && len(s.calls) < s.ceiling-1
 	case class == Interactive:
 		return s.active() <= limit && load.calls-load.hung < threeQuarters(limit)
 	}
@@ -133,18 +134,24 @@ func (s *slots) networkHangs(load *networkLoad) bool {
 	return load != nil && !load.answered && load.hung >= max(2, s.ceiling/8)
 }
 
-func (s *slots) admitsHost(r Route) bool {
+// needsProbe reports that a network's calls get no answers. One more goes out whenever all of
+// them are overdue, since the fault may lie with their hosts and not with the network.
+func (s *slots) needsProbe(load *networkLoad) bool {
+	return s.networkHangs(load) || load != nil && s.allOverdue && load.calls > load.hung
+}
+
+func (s *slots) admitsHost(r Route, now time.Time) bool {
 	if r.MaxPerHost > 0 && s.byHost[r.hostSite()] >= r.MaxPerHost {
 		return false
 	}
-	_, suspect := s.suspectSites[r.site()]
-	return !suspect || s.bySite[r.site()] == 0 && s.suspects < max(1, s.ceiling/4)
+	return !s.hosts.hangs(r, now) || s.bySite[r.site()] == 0 && s.suspects < max(1, s.ceiling/4)
 }
 
 func (s *slots) take(c *call) {
 	s.calls = append(s.calls, c)
 	c.company = s.active()
-	if _, c.suspect = s.suspectSites[c.site()]; c.suspect {
+	s.hosts.started(c.Route, c.began)
+	if c.suspect = s.hosts.hangs(c.Route, c.began); c.suspect {
 		s.suspects++
 	}
 	if s.byNetwork[c.networkSite()] == nil {
@@ -156,14 +163,19 @@ func (s *slots) take(c *call) {
 func (s *slots) free(c *call, outcome Outcome, backlog bool, now time.Time) {
 	switch outcome {
 	case Succeeded, Refused:
-		delete(s.suspectSites, c.site())
+		if c.hung { // an answer that late is no sign of health
+			s.hosts.hung(c.Route, now)
+		} else {
+			s.hosts.answered(c.Route)
+		}
 		s.byNetwork[c.networkSite()].answered = true
 		if c.began.After(s.newestAnswered) {
 			s.newestAnswered = c.began
 		}
 	case TimedOut:
-		s.suspectSites[c.site()] = now
+		s.hosts.hung(c.Route, now)
 	case Failed:
+		s.hosts.failed(c.Route, now)
 	}
 	if outcome == Succeeded && c.size > 0 && !c.hung {
 		s.limit.learn(c, backlog && 2*s.active() >= s.limit.current()-1, now)
@@ -196,11 +208,11 @@ func add[K comparable](counts map[K]int, key K, delta int) {
 	}
 }
 
-func (s *slots) obstacle(r Route) string {
+func (s *slots) obstacle(r Route, now time.Time) string {
 	switch {
 	case s.networkHangs(s.byNetwork[r.networkSite()]):
 		return fmt.Sprintf("%s calls that hang on network %s", r.Op, r.Network)
-	case !s.admitsHost(r):
+	case !s.admitsHost(r, now):
 		return fmt.Sprintf("earlier %s calls for host %q", r.Op, r.Host)
 	}
 	return fmt.Sprintf("%d calls under way, %d of them its own tenant's, with a limit of %d", s.active(), s.byTenant[r.Tenant], s.limit.current())

@@ -48,7 +48,7 @@ func podVIF(node *corev1.Node) string {
 
 func (p *Planner) isVM(node *corev1.Node) bool {
 	vif, _ := p.Conf.VIFFor(podVIF(node))
-	return vif == kuryrconf.NestedVLAN
+	return vif == kuryrconf.NestedVLAN || vif == kuryrconf.NestedMacvlan
 }
 
 // Host returns a node's Spec.Host from memory: its name on bare metal, and on a
@@ -59,7 +59,7 @@ func (p *Planner) Host(node *corev1.Node) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("node %s: %w", node.Name, err)
 	}
-	if vif != kuryrconf.NestedVLAN {
+	if vif == kuryrconf.NeutronVIF {
 		return node.Name, nil
 	}
 	addresses := addressesOf(node)
@@ -154,8 +154,11 @@ func (p *Planner) VIF(ctx context.Context, host string) (string, error) {
 		return podVIF(node), nil
 	}
 	// The node does not list this address of its VM, or is gone while its pods remain.
-	if address, _ := netip.ParseAddr(host); address.IsValid() {
-		return string(kuryrconf.NestedVLAN), nil
+	if address, _ := netip.ParseAddr(host); !address.IsValid() {
+		return string(kuryrconf.NeutronVIF), nil
 	}
-	return string(kuryrconf.NeutronVIF), nil
+	if p.Conf.DefaultVIF == kuryrconf.NestedMacvlan {
+		return string(kuryrconf.NestedMacvlan), nil
+	}
+	return string(kuryrconf.NestedVLAN), nil
 }

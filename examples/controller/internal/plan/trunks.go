@@ -10,12 +10,15 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/portpool/portpool/drivers/kuryrconf"
+	"github.com/portpool/portpool/examples/controller/internal/inventory"
 )
 
 // locateTimeout bounds the one wait for Neutron on a pod's way to its port.
 const locateTimeout = 10 * time.Second
 
-// A parent is the port of a VM that has a trunk.
+// A parent is the port of a VM that has a trunk or, for macvlan, is on the pods' network.
 type parent struct {
 	// host is the pool's name for it: its lowest address on the node subnets.
 	host      netip.Addr
@@ -38,7 +41,7 @@ func (p *Planner) parentsAt(ctx context.Context, addresses ...netip.Addr) (map[n
 				onNodeSubnets = append(onNodeSubnets, ip.Address)
 			}
 		}
-		if port.Trunk == nil || len(onNodeSubnets) == 0 {
+		if port.Trunk == nil && !p.carriesMacvlans(port) || len(onNodeSubnets) == 0 {
 			continue
 		}
 		for _, address := range all {
@@ -48,6 +51,19 @@ func (p *Planner) parentsAt(ctx context.Context, addresses ...netip.Addr) (map[n
 	}
 	maps.DeleteFunc(parents, func(address netip.Addr, _ parent) bool { return holders[address] > 1 })
 	return parents, nil
+}
+
+func (p *Planner) carriesMacvlans(port inventory.Port) bool {
+	if _, used := p.Conf.Pooled[kuryrconf.NestedMacvlan]; !used {
+		return false
+	}
+	subnets := slices.Concat(p.Conf.Spec.SubnetIDs, p.Conf.NodeSubnetIDs)
+	for _, ip := range port.FixedIPs {
+		if slices.Contains(subnets, ip.SubnetID) {
+			return true
+		}
+	}
+	return port.NetworkID == p.Conf.Spec.NetworkID
 }
 
 // findTrunks looks up the VMs among nodes whose trunks are not known yet. Of

@@ -1,0 +1,156 @@
+package macvlan
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/portpool/portpool/internal/neutronapi"
+	"github.com/portpool/portpool/pool"
+)
+
+// List implements [pool.Backend]. Adoption takes the ports that one of [pool.Adoption.Hosts]
+// carries. Without that it is [pool.ErrInvalid], since it would take other clusters' ports.
+func (b *Backend) List(ctx context.Context, query pool.Query) ([]pool.Observation, error) {
+	ports, err := b.api.Select(ctx, query)
+	if err != nil {
+		return nil, err
+	}
+	return b.describe(ctx, query, ports)
+}
+
+// ListPage implements [pool.Pager]. It selects and fails as List does.
+func (b *Backend) ListPage(ctx context.Context, query pool.PageQuery) (pool.Page, error) {
+	ports, next, err := b.api.SelectPage(ctx, query)
+	if err != nil {
+		return pool.Page{}, err
+	}
+	seen, err := b.describe(ctx, neutronapi.QueryOf(query), ports)
+	return pool.Page{Ports: seen, Next: next}, err
+}
+
+func (b *Backend) describe(ctx context.Context, query pool.Query, ports []neutronapi.Port) ([]pool.Observation, error) {
+	hosts, err := adoptsFrom(ctx, query.Adopt)
+	if err != nil {
+		return nil, err
+	}
+	seen, err := b.api.InspectFor(ctx, query, ports)
+	if err != nil {
+		return nil, err
+	}
+	parents := map[string]string{}
+	for _, handle := range query.Ports {
+		parents[handle.Port.ID] = handle.Port.ParentID
+	}
+	handles := make([]pool.Handle, len(seen))
+	for i := range seen {
+		handles[i] = seen[i].Handle
+		handles[i].Port.ParentID = parents[seen[i].Port.ID]
+	}
+	vms, err := b.carriersOf(ctx, handles)
+	if err != nil {
+		return nil, err
+	}
+	var described []pool.Observation
+	for _, port := range seen {
+		vm := vms.of(port.Handle)
+		switch {
+		case query.Adopt != nil && (vm == nil || !slices.ContainsFunc(vm.FixedIPs, func(ip neutronapi.FixedIP) bool { return hosts[ip.Address] })):
+			continue
+		case port.Spec.Host != "":
+			port.Defect = fmt.Errorf("%w: port %s is bound to host %q, which draws its traffic away from the VM", pool.ErrBinding, port.Port.ID, port.Spec.Host)
+		case vm != nil:
+			place(&port, vm)
+		case port.Defect == nil:
+			port.Defect = fmt.Errorf("%w: no VM has port %s among its address pairs", pool.ErrBinding, port.Port.ID)
+		}
+		described = append(described, port)
+	}
+	return described, nil
+}
+
+func adoptsFrom(ctx context.Context, adopt *pool.Adoption) (map[netip.Addr]bool, error) {
+	if adopt == nil {
+		return nil, nil
+	}
+	if adopt.Hosts == nil {
+		return nil, fmt.Errorf("%w adoption: the macvlan driver needs Adoption.Hosts, to tell this cluster's VMs from others", pool.ErrInvalid)
+	}
+	hosts, err := adopt.Hosts(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("list the hosts to adopt from: %w", err)
+	}
+	listed := map[netip.Addr]bool{}
+	for _, host := range hosts {
+		if address, err := neutronapi.ParseVM(host); err == nil { // the others are bare metal
+			listed[address] = true
+		}
+	}
+	return listed, nil
+}
+
+func place(port *pool.Observation, vm *neutronapi.Port) {
+	port.Spec.Host, port.InUse = hostOf(vm), true
+	port.Port.ParentID, port.Port.Active, port.Port.VIFType, port.Port.VIFDetails = vm.ID, true, Name, nil
+}
+
+func hostOf(vm *neutronapi.Port) string {
+	if len(vm.FixedIPs) == 0 {
+		return ""
+	}
+	return slices.MinFunc(vm.FixedIPs, func(a, b neutronapi.FixedIP) int { return a.Address.Compare(b.Address) }).Address.String()
+}
+
+// carriers has VMs' ports by the network and MAC of each pair that they allow.
+type carriers map[[2]string][]*neutronapi.Port
+
+func indexCarriers(vms []neutronapi.Port) carriers {
+	index := carriers{}
+	for i := range vms {
+		for _, pair := range vms[i].AddressPairs {
+			key := [2]string{vms[i].NetworkID, strings.ToLower(pair.MAC)}
+			if !slices.Contains(index[key], &vms[i]) {
+				index[key] = append(index[key], &vms[i])
+			}
+		}
+	}
+	return index
+}
+
+func (c carriers) withMAC(port pool.Handle) []*neutronapi.Port {
+	return c[[2]string{port.Spec.NetworkID, port.Port.MAC.String()}]
+}
+
+// of returns the VM that lets all of a port's traffic through, or nil.
+func (c carriers) of(port pool.Handle) *neutronapi.Port {
+	for _, vm := range c.withMAC(port) {
+		if vm.ID != port.Port.ID && carries(vm, port.Port) {
+			return vm
+		}
+	}
+	return nil
+}
+
+// carriersOf reads the VMs that the handles name, and their whole networks only if those do not carry all.
+func (b *Backend) carriersOf(ctx context.Context, ports []pool.Handle) (carriers, error) {
+	var expected, networks []string
+	for _, port := range ports {
+		if port.Port.ParentID != "" {
+			expected = append(expected, port.Port.ParentID)
+		}
+		if port.Spec.NetworkID != "" {
+			networks = append(networks, port.Spec.NetworkID)
+		}
+	}
+	if len(expected) == len(ports) {
+		vms, err := b.api.CarriersByID(ctx, expected)
+		index := indexCarriers(vms)
+		if err != nil || !slices.ContainsFunc(ports, func(port pool.Handle) bool { return index.of(port) == nil }) {
+			return index, err
+		}
+	}
+	vms, err := b.api.CarriersOn(ctx, networks)
+	return indexCarriers(vms), err
+}

@@ -1,0 +1,134 @@
+package macvlan
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/portpool/portpool/internal/neutronapi"
+	"github.com/portpool/portpool/pool"
+)
+
+// pairsOf returns what a VM's port must allow for a port's traffic to pass.
+func pairsOf(port pool.Port) (pairs []neutronapi.AddressPair) {
+	for _, address := range port.Addresses {
+		pairs = append(pairs, neutronapi.AddressPair{IP: address.Prefix.Addr().String(), MAC: port.MAC.String()})
+	}
+	return pairs
+}
+
+func isSame(a, b neutronapi.AddressPair) bool {
+	first, _ := a.Address()
+	second, _ := b.Address()
+	return first == second && strings.EqualFold(a.MAC, b.MAC)
+}
+
+// lacking returns those of a port's pairs that are not among allowed.
+func lacking(port pool.Port, allowed []neutronapi.AddressPair) []neutronapi.AddressPair {
+	return slices.DeleteFunc(pairsOf(port), func(pair neutronapi.AddressPair) bool {
+		return slices.ContainsFunc(allowed, func(other neutronapi.AddressPair) bool { return isSame(pair, other) })
+	})
+}
+
+func carries(vm *neutronapi.Port, port pool.Port) bool {
+	return len(port.Addresses) > 0 && len(lacking(port, vm.AddressPairs)) == 0
+}
+
+func errFull(vm *neutronapi.Port, limit int) error {
+	return fmt.Errorf("%w: port %s of host %s has no room among the %d address pairs that Neutron's max_allowed_address_pair permits",
+		pool.ErrNoVLANs, vm.ID, hostOf(vm), limit)
+}
+
+// Attach implements [pool.Attacher], by adding the ports to the VM's address pairs. It keeps
+// the pairs that others have put there. If only some fit, it returns those and [pool.ErrNoVLANs].
+func (b *Backend) Attach(ctx context.Context, target pool.Target, ports []pool.Observation) ([]pool.Observation, error) {
+	found, err := b.vmOf(ctx, target.Spec)
+	if err != nil {
+		return nil, err
+	}
+	add := func(pairs []neutronapi.AddressPair) []neutronapi.AddressPair {
+		limit := int(b.pairLimit.Load())
+		for _, port := range ports {
+			if more := lacking(port.Port, pairs); limit == 0 || len(pairs)+len(more) <= limit {
+				pairs = append(pairs, more...)
+			}
+		}
+		return pairs
+	}
+	vm, err := b.api.EditPairs(ctx, found.ID, add)
+	if limit, refused := neutronapi.PairLimit(err); refused {
+		b.pairLimit.Store(int64(limit))
+		vm, err = b.api.EditPairs(ctx, found.ID, add)
+	}
+	if errors.Is(err, pool.ErrPortGone) {
+		return nil, neutronapi.Reclassify(err, nil) // it is the VM's port that has gone, and the next attempt looks for its new one
+	} else if err != nil {
+		return nil, err
+	}
+	var attached []pool.Observation
+	for _, port := range ports {
+		if carries(&vm, port.Port) {
+			place(&port, &vm)
+			attached = append(attached, port)
+		}
+	}
+	if len(attached) < len(ports) {
+		return attached, errFull(&vm, int(b.pairLimit.Load()))
+	}
+	return attached, nil
+}
+
+// Delete implements [pool.Backend]. It takes the ports' pairs off their VMs first,
+// since nothing tells whose a pair was once its port is gone.
+func (b *Backend) Delete(ctx context.Context, handles []pool.Handle) ([]string, error) {
+	handles, err := b.withAddresses(ctx, handles)
+	if err != nil {
+		return nil, err
+	}
+	vms, err := b.carriersOf(ctx, handles)
+	if err != nil {
+		return nil, err
+	}
+	byVM := map[string][]neutronapi.AddressPair{}
+	for _, handle := range handles {
+		for _, vm := range vms.withMAC(handle) {
+			byVM[vm.ID] = append(byVM[vm.ID], pairsOf(handle.Port)...)
+		}
+	}
+	for _, id := range slices.Sorted(maps.Keys(byVM)) {
+		_, err := b.api.EditPairs(ctx, id, func(pairs []neutronapi.AddressPair) []neutronapi.AddressPair {
+			return slices.DeleteFunc(pairs, func(pair neutronapi.AddressPair) bool {
+				return slices.ContainsFunc(byVM[id], func(ours neutronapi.AddressPair) bool { return isSame(pair, ours) })
+			})
+		})
+		if err != nil && !errors.Is(err, pool.ErrPortGone) {
+			return nil, err
+		}
+	}
+	return b.api.Delete(ctx, handles)
+}
+
+// withAddresses reads the ports of which the Manager knows only the id.
+func (b *Backend) withAddresses(ctx context.Context, handles []pool.Handle) ([]pool.Handle, error) {
+	handles = slices.Clone(handles)
+	for i, handle := range handles {
+		if len(handle.Port.Addresses) > 0 {
+			continue
+		}
+		ports, err := b.api.PortsByID(ctx, []string{handle.Port.ID})
+		if err != nil {
+			return nil, err
+		}
+		seen, err := b.api.Observe(ctx, ports, neutronapi.AnyAge)
+		if err != nil {
+			return nil, err
+		}
+		if len(seen) > 0 {
+			handles[i] = seen[0].Handle
+		}
+	}
+	return handles, nil
+}

@@ -1,0 +1,97 @@
+package neutronapi
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+
+	"github.com/portpool/portpool/pool"
+)
+
+// A carrier is a VM's port that lets other ports' traffic through, by address pairs.
+
+var carrierFields = []string{"id", "network_id", "mac_address", "fixed_ips", "allowed_address_pairs", "port_security_enabled"}
+
+// CarrierAt returns the port that has an address on a network.
+func (c *Client) CarrierAt(ctx context.Context, networkID string, address netip.Addr) (Port, error) {
+	ports, err := c.listPorts(ctx, url.Values{"fields": carrierFields, "network_id": {networkID}}, "fixed_ips", byAddress([]netip.Addr{address}))
+	if err != nil {
+		return Port{}, err
+	}
+	for _, p := range ports {
+		if p.NetworkID == networkID && slices.ContainsFunc(p.FixedIPs, func(ip FixedIP) bool { return ip.Address == address }) {
+			return p, nil
+		}
+	}
+	return Port{}, fmt.Errorf("port of host %s: %w; no port of network %s has that address", address, pool.ErrNotFound, networkID)
+}
+
+// CarriersByID returns those of the ports that exist.
+func (c *Client) CarriersByID(ctx context.Context, ids []string) ([]Port, error) {
+	return c.portsByID(ctx, ids, carrierFields)
+}
+
+// CarriersOn reads whole networks, since Neutron has no filter for address pairs.
+func (c *Client) CarriersOn(ctx context.Context, networkIDs []string) ([]Port, error) {
+	ports, err := c.listPorts(ctx, url.Values{"fields": carrierFields}, "network_id", CanonicalIDs(networkIDs))
+	return keep(ports, func(p *Port) bool { return len(p.AddressPairs) > 0 }), err
+}
+
+// maxPairRounds bounds the attempts while somebody else keeps writing the same port.
+const maxPairRounds = 6
+
+var errPairsContested = errors.New("somebody else keeps changing its address pairs")
+
+// EditPairs changes a port's address pairs until a read shows that edit has nothing
+// more to change, and returns the port as it then is. If-Match keeps out most other
+// writers. It lets two that race both win, which the read then shows.
+func (c *Client) EditPairs(ctx context.Context, portID string, edit func([]AddressPair) []AddressPair) (Port, error) {
+	unlock, err := c.pairWrites.lock(ctx, portID)
+	if err != nil {
+		return Port{}, &pool.CallError{Op: "write address pairs", Err: err}
+	}
+	defer unlock()
+	for range maxPairRounds {
+		port, err := c.Port(ctx, portID)
+		if err != nil {
+			return Port{}, err
+		}
+		pairs := append([]AddressPair{}, edit(slices.Clone(port.AddressPairs))...)
+		if slices.Equal(pairs, port.AddressPairs) {
+			return port, nil
+		}
+		write := call{
+			op: "write address pairs", method: http.MethodPut, port: portID,
+			body: map[string]map[string][]AddressPair{"port": {"allowed_address_pairs": pairs}},
+		}
+		if port.Revision != nil {
+			write.conditions = map[string]string{"If-Match": "revision_number=" + strconv.Itoa(*port.Revision)}
+		}
+		if _, err := c.onePort(ctx, write); err != nil && !Refused(err, "RevisionNumberConstraintFailed") {
+			return Port{}, err
+		}
+	}
+	return Port{}, fmt.Errorf("port %s: %w", portID, errPairsContested)
+}
+
+var pairLimitPattern = regexp.MustCompile(`maximum (\d+)`)
+
+// PairLimit returns the most pairs that a port may have, if err is the refusal of more.
+// No other answer tells it.
+func PairLimit(err error) (limit int, refused bool) {
+	if !Refused(err, "AllowedAddressPairExhausted") {
+		return 0, false
+	}
+	match := pairLimitPattern.FindStringSubmatch(err.Error())
+	if match == nil {
+		return 0, false
+	}
+	limit, err = strconv.Atoi(match[1])
+	return limit, err == nil
+}
