@@ -98,7 +98,7 @@ func TestLoadSickHostsDelayNoOther(t *testing.T) {
 			onBareMetal(t, func(t *testing.T, r *rig) {
 				r.enlarge()
 				r.onDemand()
-				sick, healthy := r.addHosts(sized(8, 20)), r.addHosts(10)
+				sick, healthy := r.addHosts(sized(8, 12)), r.addHosts(10)
 				var names []string
 				for _, spec := range sick {
 					names = append(names, `"`+spec.Host+`"`)

@@ -190,7 +190,7 @@ func (s *Scheduler[T]) pickNeglected(now time.Time) *Ticket[T] {
 
 // pick returns the next ticket of a class that would get a slot as one of class as.
 func (s *Scheduler[T]) pick(class, as Class, now time.Time) *Ticket[T] {
-	if !s.slots.mayAdmitAny(as) {
+	if !s.slots.mayAdmitAny(as, now) {
 		return nil
 	}
 	admitted := func(r Route) bool { return s.slots.admitsHost(r, now) }

@@ -58,6 +58,8 @@ type slots struct {
 	// allOverdue says that every call that takes up a slot is overdue.
 	allOverdue bool
 	idleSince  time.Time
+	// waiterServed is when a call for a waiting owner last began.
+	waiterServed time.Time
 }
 
 func newSlots(ceiling int) slots {
@@ -106,9 +108,15 @@ func (s *slots) markHung(c *call, now time.Time) {
 func threeQuarters(n int) int { return n - n/4 }
 
 // mayAdmitAny rules a class out without looking at its tickets.
-func (s *slots) mayAdmitAny(class Class) bool {
+func (s *slots) mayAdmitAny(class Class, now time.Time) bool {
 	if class >= Refill {
-		return s.active() < max(1, s.limit.current()/2) && len(s.calls) < threeQuarters(s.ceiling)
+		// The limit is where calls begin to queue in Neutron. While owners keep needing
+		// new ports, long refills must stay well below it, or they hold all its workers.
+		share := s.limit.current() / 2
+		if class == Refill && now.Sub(s.waiterServed) < limitLife {
+			share = min(share, max(firstLimit/2, s.limit.current()/4))
+		}
+		return s.active() < max(1, share) && len(s.calls) < threeQuarters(s.ceiling)
 	}
 	return len(s.calls) < s.ceiling && (s.active() <= s.limit.current() || s.allOverdue)
 }
@@ -149,7 +157,9 @@ func (s *slots) admitsHost(r Route, now time.Time) bool {
 
 func (s *slots) take(c *call) {
 	s.calls = append(s.calls, c)
-	c.company = s.active()
+	if c.company = s.active(); c.Class == Waiter {
+		s.waiterServed = c.began
+	}
 	s.hosts.started(c.Route, c.began)
 	if c.suspect = s.hosts.hangs(c.Route, c.began); c.suspect {
 		s.suspects++
