@@ -1,6 +1,7 @@
 package neutronfake
 
 import (
+	"maps"
 	"slices"
 	"sort"
 	"time"
@@ -37,11 +38,17 @@ func activeOrDown(active bool) string {
 	return statusDown
 }
 
-func (b *binding) shownProfile() any {
-	if len(b.profile) == 0 {
+func (p *port) shownProfile() any {
+	switch {
+	case p.trustedVIF != nil:
+		shown := object{}
+		maps.Copy(shown, p.profile)
+		shown["trusted"] = p.trustedVIF
+		return shown
+	case len(p.profile) == 0:
 		return rawJSON("{}")
 	}
-	return b.profile
+	return p.profile
 }
 
 // vifDetails is the attribute binding:vif_details.

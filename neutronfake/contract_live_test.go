@@ -10,6 +10,7 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -65,6 +66,7 @@ func (p *player) playAll(t *testing.T, steps []step) []answer {
 func compareAnswers(t *testing.T, steps []step, lab, fake []answer) {
 	for i, s := range steps {
 		want, got := lab[i], fake[i]
+		fmt.Printf("REC\t%s\t%s\n", s.where, want.outcome()) // TMP
 		if s.want != "" && s.want != want.outcome() {
 			t.Errorf("%s: %s\n\tthe lab answers %s", s.where, s.line, want.outcome())
 		}
@@ -120,7 +122,7 @@ func valueOr(o map[string]any, key string) any {
 var chosen = regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|fa:16:3e(:[0-9a-f]{2}){3}|` +
 	`\d{4}-\d\d-\d\d[T ]\d\d:\d\d:[\d.:+Z]+`)
 
-var picked = regexp.MustCompile(`\d+\.\d+\.\d+\.\d+|tunnel ID \d+`)
+var picked = regexp.MustCompile(`\d+\.\d+\.\d+\.\d+|tunnel ID \d+|revision is \d+`)
 
 // A normalizer replaces saved ids by their names, masks what is chosen at
 // random, and sorts the lists that have no set order.
@@ -128,6 +130,8 @@ type normalizer struct {
 	names   *strings.Replacer
 	request string
 	ordered bool
+	// exactRevisions is off for Neutron 26, where each extension adds steps of its own.
+	exactRevisions bool
 }
 
 func (p *player) normalize(s step, a answer) any {
@@ -149,7 +153,8 @@ func (p *player) normalize(s step, a answer) any {
 			pairs = append(pairs, id, "$"+project)
 		}
 	}
-	n := normalizer{strings.NewReplacer(pairs...), s.body, s.method == http.MethodPost || strings.Contains(s.path, "sort_key")}
+	n := normalizer{strings.NewReplacer(pairs...), s.body, s.method == http.MethodPost || strings.Contains(s.path, "sort_key"),
+		os.Getenv("LAB_RELEASE") == "21"}
 
 	// Only refusals that name a resource are worded alike.
 	if refusal, ok := child(a.body, "NeutronError").(map[string]any); ok {
@@ -159,6 +164,9 @@ func (p *player) normalize(s step, a answer) any {
 		if a.status != http.StatusNotFound && a.status != http.StatusConflict && a.status != http.StatusPreconditionFailed {
 			delete(refusal, "message")
 		}
+	}
+	if s.method != http.MethodGet && strings.Contains(s.path, "fields=") && a.status < http.StatusBadRequest {
+		return nil // Neutron heeds fields in only some writes, so a script uses it to say that the body is left out
 	}
 	return n.value(a.body, 0)
 }
@@ -188,6 +196,14 @@ func (n normalizer) object(o map[string]any, depth int) map[string]any {
 		text, _ := value.(string)
 		switch {
 		case key == "standard_attr_id": // a database key that Neutron lets slip
+			continue
+		case key == "dns_assignment": // it spells out the addresses, which are chosen at random
+			items, _ := value.([]any)
+			value = len(items)
+		case key == "revision_number" && (!n.exactRevisions || o["routes"] != nil || o["floating_ip_address"] != nil),
+			key == "status" && o["floating_ip_address"] != nil,    // OVN changes these in the background
+			key == "ha", key == "belongs_to_default_sg", // only some replies have these
+			o["addresses"] != nil && slices.Contains([]string{"shared", "created_at", "updated_at", "revision_number"}, key):
 			continue
 		case key == "href":
 			link, _ := url.Parse(text)

@@ -40,7 +40,6 @@ var floatingIPSchema = &schema[*floatingIP]{
 		{"dns_name", onCreate, dnsName, func(ip *floatingIP) any { return ip.dnsName }},
 		{"dns_domain", onCreate, dnsDomain, func(ip *floatingIP) any { return ip.dnsDomain }},
 		{attrQoS, writable | withQoS, nullable(identifier), qosOf[*floatingIP]},
-		{"qos_network_policy_id", withQoS, nil, func(ip *floatingIP) any { return qosOf(ip.own.network) }},
 		{"port_forwardings", withForwarding, nil, func(ip *floatingIP) any { return each(ip.forwardings, (*forwarding).inFloatingIP) }},
 	}),
 }

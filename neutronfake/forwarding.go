@@ -24,7 +24,7 @@ var forwardingSchema = &schema[*forwarding]{
 	missingMsg: "Port Forwarding %s could not be found.", needs: withForwarding,
 	attributes: withID([]attribute[*forwarding]{
 		{"description", writable | filterable, text, descriptionOf[*forwarding]},
-		{"protocol", writable | required | searchable, forwardedProtocol, func(f *forwarding) any { return f.protocol }},
+		{"protocol", writable | required | searchable, asInvalidInput(forwardedProtocol), func(f *forwarding) any { return f.protocol }},
 		{"internal_port_id", writable | required | searchable | indexed, identifier, func(f *forwarding) any { return f.target.id }},
 		{"internal_ip_address", writable | required, typed(parseAddress), func(f *forwarding) any { return f.fixed.addr }},
 		{"internal_port", writable, nullable(between(1, 65535)), func(f *forwarding) any { return f.internal.single() }},
@@ -69,10 +69,11 @@ func (r *portRange) set(f fields, key string) {
 }
 
 func (f *forwarding) inFloatingIP() object {
-	return object{
-		"id": f.id, "protocol": f.protocol, "internal_ip_address": f.fixed.addr, "internal_port_id": f.target.id,
-		"internal_port": f.internal.single(), "external_port": f.external.single(),
+	o := object{"id": f.id, "protocol": f.protocol, "internal_ip_address": f.fixed.addr, "internal_port_id": f.target.id}
+	if f.external.low == f.external.high {
+		o["internal_port"], o["external_port"] = f.internal.single(), f.external.single()
 	}
+	return o
 }
 
 func (st *state) setForwarding(c caller, fw *forwarding, f fields) (err error) {

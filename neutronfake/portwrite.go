@@ -240,6 +240,9 @@ func (st *state) updatePort(c caller, p *port, f fields) (*port, error) {
 	if f.has("mac_address") && !c.service && !c.is(manager, &p.network.record) {
 		return nil, forbidden("update_port:mac_address")
 	}
+	if f.has(attrQoS) && !c.is(member, &p.record) {
+		return nil, forbidden("update_port:" + attrQoS)
+	}
 	next := *p
 	if err := st.setPort(c, &next, f); err != nil {
 		return nil, err

@@ -121,7 +121,7 @@ func (st *state) createGrant(c caller, f fields) (g *grant, err error) {
 		return nil, err
 	}
 	if g.action != accessShared && (g.action != accessExternal || g.kind != "network") {
-		return nil, invalidInput("Invalid action '%s' for object type '%s'", g.action, g.kind)
+		return nil, invalid("InvalidActionForType", "Invalid action '%s' for object type '%s'.", g.action, g.kind)
 	}
 	if g.object.findGrant(g.target, g.action) != nil {
 		return nil, errDuplicateGrant

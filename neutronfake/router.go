@@ -35,7 +35,11 @@ var routerSchema = &schema[*router]{
 		{"routes", onUpdate, nullable(setOf(parseRoute)), func(r *router) any { return orEmpty(r.routes) }},
 		{"availability_zones", 0, nil, constant[*router]([]string{})},
 		{"availability_zone_hints", onCreate, setOf(parseAs[string](text)), func(r *router) any { return r.zoneHints }},
-		{"flavor_id", onCreate | sortable, unimplemented("router flavors"), constant[*router](nil)},
+		{"flavor_id", onCreate | sortable | since26, unimplemented("router flavors"), constant[*router](nil)},
+		{"ha", writable | adminOnly | since26, unimplemented("a choice of ha"), constant[*router](true)},
+		{"enable_default_route_bfd", writable | since26, unimplemented("BFD"), constant[*router](false)},
+		{"enable_default_route_ecmp", writable | since26, unimplemented("ECMP"), constant[*router](false)},
+		{"external_gateways", since26, nil, (*router).gateways},
 	}),
 }
 
@@ -73,7 +77,14 @@ func (r *router) gatewayInfo() any {
 	return object{"network_id": r.gateway.network.id, "enable_snat": r.snat, "external_fixed_ips": r.gateway.addresses}
 }
 
-// addresses returns those of the router's ports, and of one more if it is given.
+func (r *router) gateways() any {
+	if r.gateway == nil {
+		return []object{}
+	}
+	return []object{{"network_id": r.gateway.network.id, "external_fixed_ips": r.gateway.addresses}}
+}
+
+// addressesOf skips nil ports.
 func addressesOf(ports ...*port) addressList {
 	return slices.Concat(each(without(ports, nil), func(p *port) addressList { return p.addresses })...)
 }

@@ -53,7 +53,9 @@ func contractScripts(t testing.TB, release neutronfake.Release) map[string][]ste
 				if on21, on26, differs := strings.Cut(s.want, "; 26: "); differs {
 					s.want = map[neutronfake.Release]string{neutronfake.Release21: on21, neutronfake.Release26: on26}[release]
 				}
-				scripts[name] = append(scripts[name], s)
+				if s.want != "left out" {
+					scripts[name] = append(scripts[name], s)
+				}
 			}
 		}
 	}
@@ -103,8 +105,11 @@ func stockSite(release neutronfake.Release) site {
 }
 
 func fakePlayer(t testing.TB, s site) (*player, *neutronfake.Server) {
-	fake := neutronfake.Start(t, neutronfake.WithStockQuotas(), neutronfake.WithKeystone(),
-		neutronfake.WithRelease(s.Release), neutronfake.WithExtensions(s.Extensions...))
+	opts := []neutronfake.Option{neutronfake.WithStockQuotas(), neutronfake.WithKeystone(), neutronfake.WithExtensions(s.Extensions...)}
+	if s.Release != 0 {
+		opts = append(opts, neutronfake.WithRelease(s.Release))
+	}
+	fake := neutronfake.Start(t, opts...)
 	for i, host := range s.Hosts {
 		fake.AddHost(host, s.Physnets[min(i, len(s.Physnets)):min(i+1, len(s.Physnets))]...)
 	}

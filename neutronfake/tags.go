@@ -21,16 +21,28 @@ func (res resource[T]) addTagRoutes(t routeTable) {
 		}
 	}
 	t.add("GET"+path, OpGetTags, on(getTags))
-	t.add("PUT"+path, OpUpdateTags, func(st *state, r *request) (reply, error) {
-		body, _ := r.body.(object)
-		tags, err := parseAs[[]string](asInvalidInput(tagList))(body["tags"])
-		if err != nil {
-			return reply{}, err
+	write := func(keepOthers bool) handler {
+		return func(st *state, r *request) (reply, error) {
+			body, _ := r.body.(object)
+			tags, err := parseAs[[]string](asInvalidInput(tagList))(body["tags"])
+			if err != nil {
+				return reply{}, err
+			}
+			return on(func(st *state, r *request, tagged *record) (reply, error) {
+				if keepOthers {
+					tags = append(slices.DeleteFunc(slices.Clone(tagged.tags), among(tags)), tags...)
+				}
+				return jsonReply(http.StatusOK, object{"tags": tags}), st.setTags(r, tagged, tags)
+			})(st, r)
 		}
-		return on(func(st *state, r *request, tagged *record) (reply, error) {
-			return jsonReply(http.StatusOK, object{"tags": tags}), st.setTags(r, tagged, tags)
-		})(st, r)
-	})
+	}
+	t.add("PUT"+path, OpUpdateTags, write(false))
+	t["POST"+path] = route{op: OpUpdateTags, handle: func(st *state, r *request) (reply, error) {
+		if st.offers(before26) {
+			return reply{}, genericError(http.StatusMethodNotAllowed)
+		}
+		return write(true)(st, r)
+	}}
 	t.add("DELETE"+path, OpUpdateTags, on(deleteTags))
 	t.add("GET"+path+"/{}", OpGetTags, on(getTag))
 	t.add("PUT"+path+"/{}", OpUpdateTags, on(addTag))
