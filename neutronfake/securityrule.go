@@ -206,8 +206,10 @@ func (m *match) validate() error {
 // validateICMP reads the port range as a type and a code.
 func (m *match) validateICMP() error {
 	switch {
-	case max(m.low, m.high) > 255:
-		return invalid("SecurityGroupInvalidIcmpValue", "Invalid value for ICMP: it must be 0 to 255.")
+	case m.low > 255:
+		return invalid("SecurityGroupInvalidIcmpValue", "Invalid value for ICMP type (port-range-min) %d. It must be 0 to 255.", m.low)
+	case m.high > 255:
+		return invalid("SecurityGroupInvalidIcmpValue", "Invalid value for ICMP code (port-range-max) %d. It must be 0 to 255.", m.high)
 	case m.low == anyPort:
 		return invalid("SecurityGroupMissingIcmpType", "ICMP code %d is provided but ICMP type is missing.", m.high)
 	}

@@ -32,6 +32,7 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func (r *reply) fullHeader() http.Header {
 	r.setHeader("Content-Length", strconv.Itoa(len(r.body)))
+	r.setHeader("Date", time.Now().UTC().Format(http.TimeFormat))
 	if r.html {
 		r.setHeader("Content-Type", "text/html")
 	} else if len(r.body) > 0 {

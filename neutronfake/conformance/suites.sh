@@ -38,7 +38,7 @@ python() { (cd "$OUT" && TEMPEST_CONFIG_DIR=$OUT /usr/bin/python3 "$@"); }
 
 fetch_tempest() {
   python -c 'import tempest, neutron_tempest_plugin' 2>/dev/null ||
-    apt-get -qq -o DPkg::Lock::Timeout=600 install --no-install-recommends python3-tempest neutron-tempest-plugin >&2
+    apt-get -qq -o DPkg::Lock::Timeout=600 install --no-install-recommends python3-tempest neutron-tempest-plugin >"$OUT/apt.log"
 }
 
 # configure_tempest [LINE OF THE SECTION auth]
@@ -111,5 +111,5 @@ run_terraform() {
   if terraform apply -auto-approve &>>"$1"; then echo apply; fi
   if terraform plan -detailed-exitcode &>>"$1"; then echo plan; fi
   if terraform destroy -auto-approve &>>"$1" &&
-    api GET "$NEUTRON/v2.0/networks?project_id=$PROJECT_ID" | jq -e '.networks == []' >/dev/null; then echo destroy; fi
+    api GET "$NEUTRON/v2.0/networks?project_id=$PROJECT_ID&router:external=false" | jq -e '.networks == []' >/dev/null; then echo destroy; fi
 }
