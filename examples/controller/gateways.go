@@ -29,21 +29,29 @@ func (g *gatewayOptions) addFlags(f *pflag.FlagSet) {
 
 func (g *gatewayOptions) complete() error {
 	g.serviceCIDRs, g.nodeCIDRs, g.groups = tidy(g.serviceCIDRs), tidy(g.nodeCIDRs), tidy(g.groups)
-	for flag, cidrs := range map[string][]string{"--service-cidrs": g.serviceCIDRs, "--node-cidrs": g.nodeCIDRs} {
-		for _, text := range cidrs {
-			prefix, err := netip.ParsePrefix(text)
-			if err != nil || prefix.Bits() == 0 {
-				return fmt.Errorf("%s: %q must be a range such as 10.96.0.0/12, and not the default route", flag, text)
-			}
-			g.destinations = append(g.destinations, prefix.Masked())
-		}
+	services, servicesErr := parseRanges("--service-cidrs", g.serviceCIDRs)
+	nodes, nodesErr := parseRanges("--node-cidrs", g.nodeCIDRs)
+	if err := errors.Join(servicesErr, nodesErr); err != nil {
+		return err
 	}
+	g.destinations = slices.Concat(services, nodes)
 	slices.SortFunc(g.destinations, netip.Prefix.Compare)
 	g.destinations = slices.Compact(g.destinations)
 	if !g.on() && len(g.nodeCIDRs)+len(g.groups) > 0 {
 		return errors.New("--node-cidrs and --node-security-groups need --service-cidrs")
 	}
 	return nil
+}
+
+func parseRanges(flag string, cidrs []string) (ranges []netip.Prefix, _ error) {
+	for _, text := range tidy(cidrs) {
+		prefix, err := netip.ParsePrefix(text)
+		if err != nil || prefix.Bits() == 0 {
+			return nil, fmt.Errorf("%s: %q must be a range such as 10.96.0.0/12, and not the default route", flag, text)
+		}
+		ranges = append(ranges, prefix.Masked())
+	}
+	return ranges, nil
 }
 
 func (g *gatewayOptions) on() bool { return len(g.serviceCIDRs) > 0 }

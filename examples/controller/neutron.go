@@ -13,6 +13,7 @@ import (
 	"github.com/portpool/portpool/drivers/kuryrconf"
 	"github.com/portpool/portpool/examples/controller/internal/inventory"
 	"github.com/portpool/portpool/examples/controller/internal/plan"
+	"github.com/portpool/portpool/internal/doctor"
 	"github.com/portpool/portpool/neutronfake"
 	"github.com/portpool/portpool/pool"
 )
@@ -63,4 +64,23 @@ func fakeNeutron(o *options) *gophercloud.ServiceClient {
 	o.conf.Spec = pool.Spec{SubnetIDs: []string{network.Subnets[0].ID}}
 	slog.Warn("using an in-memory Neutron: its ports carry no traffic, and vanish at exit", "network", network.ID)
 	return fake.Client()
+}
+
+// reportMissingRights logs what `poolctl doctor` would find without making a port.
+func reportMissingRights(ctx context.Context, spec pool.Spec, vif kuryrconf.VIF, neutron *gophercloud.ServiceClient) {
+	if spec.NetworkID == "" && len(spec.SubnetIDs) == 0 {
+		return // each namespace will have its own
+	}
+	ctx, cancel := context.WithTimeout(ctx, startUpTimeout)
+	defer cancel()
+	driver := map[kuryrconf.VIF]string{kuryrconf.NeutronVIF: doctor.Neutron, kuryrconf.NestedVLAN: doctor.Nested, kuryrconf.NestedMacvlan: doctor.Macvlan}[vif]
+	report, err := doctor.Examine(ctx, neutron, doctor.Options{Spec: spec, Drivers: []string{driver}, WithoutPort: true})
+	if err != nil {
+		slog.Warn("cannot check the rights in Neutron", "err", err)
+	}
+	for _, finding := range report.Findings {
+		if finding.Status.Compare(doctor.Limited) > 0 {
+			slog.Warn(finding.Detail, "check", finding.Check, "status", finding.Status, "cause", finding.Cause)
+		}
+	}
 }

@@ -21,6 +21,7 @@ import (
 )
 
 type options struct {
+	pairRanges []string
 	// conf is the file's content, or the defaults, with the flags on top.
 	conf       *kuryrconf.Config
 	policy     plan.Policy
@@ -120,6 +121,8 @@ func (o *options) flags() *pflag.FlagSet {
 	f.StringVar(&spec.ProjectID, "project", spec.ProjectID, "`id` of the project that owns the ports (default: the network's)")
 	f.StringSliceVar(&spec.SecurityGroupIDs, "security-groups", spec.SecurityGroupIDs, "`ids` of the pods' groups (default: the project's default group)")
 	f.BoolVar(&o.policy.GroupAnnotations, "security-group-annotations", false, "let namespace and pod annotations choose groups")
+	f.BoolVar(&o.policy.AddressAnnotations, "address-annotations", false, "let pod annotations choose addresses and MACs")
+	f.StringSliceVar(&o.pairRanges, "address-pair-ranges", nil, "`ranges` of the further addresses, such as VIPs, that a pod's annotation may ask to use")
 	f.StringVar(&o.podVIF, "pod-vif", string(conf.DefaultVIF), "`driver` of nodes without a pod_vif label: neutron-vif, nested-vlan or nested-macvlan")
 	f.StringSliceVar(&conf.NodeSubnetIDs, "node-subnets", conf.NodeSubnetIDs, "`ids` of the subnets on which to look for VM nodes (default: any)")
 	f.StringVar(&o.selector, "namespace-selector", "", "label `selector` of the namespaces to serve (default: all)")
@@ -164,6 +167,9 @@ func (o *options) complete() (err error) {
 	}
 	if conf.DefaultVIF, err = conf.VIFFor(o.podVIF); err != nil {
 		return fmt.Errorf("--pod-vif: %w", err)
+	}
+	if o.policy.PairRanges, err = parseRanges("--address-pair-ranges", o.pairRanges); err != nil {
+		return err
 	}
 	if err := o.gateways.complete(); err != nil {
 		return err

@@ -55,6 +55,7 @@ func assemble(ctx context.Context, o *options, mgr manager.Manager) error {
 	if err != nil {
 		return err
 	}
+	go reportMissingRights(ctx, o.conf.Spec, o.conf.DefaultVIF, neutron)
 	cache, events := mgr.GetClient(), mgr.GetEventRecorder("portpool")
 	records := store.Store{ID: o.id, Client: mgr.GetClient(), API: mgr.GetAPIReader()}
 	planner, err := newPlanner(o, neutron, cache, records.API)

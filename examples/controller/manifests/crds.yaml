@@ -46,6 +46,7 @@ spec:
                     namespace: {type: string}
                     name: {type: string}
                     uid: {type: string}
+                    statefulSetUID: {type: string}
                 nodeName: {type: string}
                 inDoubt: {type: array, items: {type: string}}
                 fromKuryr: {type: boolean}
@@ -67,6 +68,7 @@ spec:
                       vifType: {type: string}
                       vifDetails: {type: object, x-kubernetes-preserve-unknown-fields: true}
                       securityGroupIDs: {type: array, items: {type: string}}
+                      addressPairs: {type: array, items: {type: string}}
                       active: {type: boolean}
                       addresses:
                         type: array

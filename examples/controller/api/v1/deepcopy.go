@@ -20,6 +20,7 @@ func (i *Interface) deepCopy() *Interface {
 	out.Addresses = copyEach(i.Addresses, (*Address).deepCopy)
 	out.VIFDetails = i.VIFDetails.DeepCopy()
 	out.SecurityGroupIDs = slices.Clone(i.SecurityGroupIDs)
+	out.AddressPairs = slices.Clone(i.AddressPairs)
 	return &out
 }
 

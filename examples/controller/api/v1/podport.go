@@ -1,6 +1,7 @@
 package v1
 
 import (
+	"cmp"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -45,6 +46,9 @@ type PodReference struct {
 	Namespace string    `json:"namespace"`
 	Name      string    `json:"name"`
 	UID       types.UID `json:"uid"`
+	// StatefulSetUID is set if the pod keeps its ports for the next pod of its name.
+	// Its record then stays until that pod has one, or the set no longer has its ordinal.
+	StatefulSetUID types.UID `json:"statefulSetUID,omitempty"`
 }
 
 // Interface is one port, with all that a CNI plugin needs to plug it.
@@ -65,6 +69,8 @@ type Interface struct {
 	VIFType          string                `json:"vifType,omitempty"`
 	VIFDetails       *runtime.RawExtension `json:"vifDetails,omitempty"`
 	SecurityGroupIDs []string              `json:"securityGroupIDs,omitempty"`
+	// AddressPairs are the further addresses that the pod was allowed to use, such as a VIP.
+	AddressPairs []string `json:"addressPairs,omitempty"`
 	// Active says that Neutron has reported the port ACTIVE for this pod.
 	Active bool `json:"active"`
 }
@@ -95,10 +101,11 @@ type PodPortList struct {
 
 // Owner returns the pool's name for the holder of one of the pod's interfaces:
 // namespace/name/uid/interface. A long pod name is cut, to fit a port's name.
+// A pod that keeps its ports has its StatefulSet's UID there, as its successors do.
 func (p PodReference) Owner(interfaceName string) string {
 	const maxName = 128
 	name := p.Name[:min(len(p.Name), maxName)]
-	return strings.Join([]string{p.Namespace, name, string(p.UID), interfaceName}, "/")
+	return strings.Join([]string{p.Namespace, name, string(cmp.Or(p.StatefulSetUID, p.UID)), interfaceName}, "/")
 }
 
 // Owner returns the pool's name for the holder of one of the record's interfaces.
@@ -106,8 +113,8 @@ func (s PodPortSpec) Owner(interfaceName string) string {
 	return s.Pod.Owner(interfaceName)
 }
 
-// OwnerUID returns the pod's UID from a result of [PodReference.Owner], and
-// false for any other text.
+// OwnerUID returns the UID of the pod, or of its StatefulSet, from a result of
+// [PodReference.Owner], and false for any other text.
 func OwnerUID(owner string) (types.UID, bool) {
 	parts := strings.Split(owner, "/")
 	if len(parts) != 4 {

@@ -80,14 +80,14 @@ func (p *Planner) ExtraInterfaces(ctx context.Context, pod *corev1.Pod) ([]Inter
 			continue // another plugin's network
 		}
 		name := cmp.Or(a.Interface, fmt.Sprintf("eth%d", len(interfaces)+1))
-		switch {
-		case !interfaceName.MatchString(name) || taken[name]:
+		if !interfaceName.MatchString(name) || taken[name] {
 			return nil, refuseNetworks("the interface name %.64q is invalid or taken", name)
-		case len(a.IPs) > 0 || a.MAC != "":
-			return nil, refuseNetworks("a pooled port cannot have the ips or mac asked of %s", a.Name)
 		}
-		taken[name] = true
-		interfaces = append(interfaces, Interface{name, pool.Spec{ProjectID: p.Conf.Spec.ProjectID, SubnetIDs: []string{subnetID}}})
+		iface := Interface{Name: name, Spec: pool.Spec{ProjectID: p.Conf.Spec.ProjectID, SubnetIDs: []string{subnetID}}}
+		if err := p.setIdentity(&iface, a.IPs, a.MAC); err != nil {
+			return nil, refuseNetworks("the ips or mac asked of %s: %v", a.Name, err)
+		}
+		taken[name], interfaces = true, append(interfaces, iface)
 	}
 	return interfaces, nil
 }

@@ -103,7 +103,7 @@ func TestNetworksAnnotationAddsInterfaces(t *testing.T) {
 		"broken":                       "unexpected end of JSON",
 		`[{"name": "storage"`:          "unexpected end of JSON",
 		strings.Repeat("storage,", 33): "the limit is 32",
-		`[{"name": "storage", "ips": ["10.0.0.9"]}]`: "cannot have the ips or mac",
+		`[{"name": "storage", "ips": ["10.0.0.9"]}]`: "without --address-annotations",
 	} {
 		_, err := plans(annotation)
 		assert.ErrorContains(t, err, want)

@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
+	"net/netip"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -32,6 +34,10 @@ type Policy struct {
 	NetworkPerNamespace bool
 	// GroupAnnotations lets annotations choose security groups.
 	GroupAnnotations bool
+	// AddressAnnotations lets annotations choose a pod's addresses and MAC.
+	AddressAnnotations bool
+	// PairRanges hold the further addresses, such as VIPs, that a pod may ask to use.
+	PairRanges []netip.Prefix
 	// SharedNamespaces hold the network attachment definitions that any pod may use.
 	SharedNamespaces []string
 }
@@ -55,6 +61,23 @@ type Planner struct {
 type Interface struct {
 	Name string
 	Spec pool.Spec
+	// Addresses and MAC are empty unless the pod has chosen them.
+	Addresses []netip.Addr
+	MAC       net.HardwareAddr
+	// Pairs are further addresses that the port may use. Nil leaves the port's as they are.
+	Pairs []netip.Addr
+}
+
+// Request asks the pool for the interface's port.
+func (i Interface) Request(owner string) pool.Request {
+	request := pool.Request{Owner: owner, Spec: i.Spec, Addresses: i.Addresses, MAC: i.MAC}
+	if i.Pairs != nil {
+		request.Attributes = &pool.Attributes{}
+	}
+	for _, address := range i.Pairs {
+		request.Attributes.AddressPairs = append(request.Attributes.AddressPairs, pool.AddressPair{Prefix: netip.PrefixFrom(address, address.BitLen())})
+	}
+	return request
 }
 
 // Namespace returns the named namespace from the cache.
@@ -90,7 +113,11 @@ func (p *Planner) Interfaces(ctx context.Context, pod *corev1.Pod) ([]Interface,
 	if err != nil {
 		return nil, err
 	}
-	interfaces := append([]Interface{{Name: v1.MainInterface, Spec: spec}}, extra...)
+	main := Interface{Name: v1.MainInterface, Spec: spec}
+	if err := p.chooseAddresses(&main, pod); err != nil {
+		return nil, err
+	}
+	interfaces := append([]Interface{main}, extra...)
 	for i := range interfaces {
 		interfaces[i].Spec = groups.Apply(interfaces[i].Spec)
 	}

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	v1 "github.com/portpool/portpool/examples/controller/api/v1"
+	"github.com/portpool/portpool/examples/controller/internal/plan"
 	"github.com/portpool/portpool/pool"
 )
 
@@ -41,7 +42,7 @@ type claim struct {
 
 // A request is the last thing asked of the pool for one interface.
 type request struct {
-	spec    pool.Spec
+	want    plan.Interface
 	granted bool
 	err     error
 	retry
@@ -63,19 +64,19 @@ func (c *claim) owner(interfaceName string) string { return c.pod.Owner(interfac
 
 // ask is TryAcquire, except that a refusal stands for a while. Otherwise the
 // event of one interface's failure would have the others asked for again, without end.
-func (c *claim) ask(ctx context.Context, pools *pool.Manager, name string, spec pool.Spec) (pool.Lease, error) {
-	req := c.requests[name]
-	if req == nil || !reflect.DeepEqual(req.spec, spec) {
-		req = &request{spec: spec}
-		c.requests[name] = req
+func (c *claim) ask(ctx context.Context, pools *pool.Manager, want plan.Interface) (pool.Lease, error) {
+	req := c.requests[want.Name]
+	if req == nil || !reflect.DeepEqual(req.want, want) {
+		req = &request{want: want}
+		c.requests[want.Name] = req
 	}
 	if time.Now().Before(req.at) {
 		return pool.Lease{}, req.err
 	}
-	lease, err := pools.TryAcquire(ctx, pool.Request{Owner: c.owner(name), Spec: spec})
+	lease, err := pools.TryAcquire(ctx, want.Request(c.owner(want.Name)))
 	switch {
 	case err == nil:
-		*req = request{spec: spec, granted: true}
+		*req = request{want: want, granted: true}
 	case !errors.Is(err, pool.ErrNotReady):
 		req.err = err
 		req.postpone()
@@ -121,10 +122,13 @@ func (r *Reconciler) ensureClaim(pod v1.PodReference) *claim {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.claims == nil {
-		r.claims = map[types.UID]*claim{}
+		r.claims, r.bySet = map[types.UID]*claim{}, map[types.UID][]*claim{}
 	}
 	if r.claims[pod.UID] == nil {
 		r.claims[pod.UID] = &claim{pod: pod, requests: map[string]*request{}}
+		if pod.StatefulSetUID != "" {
+			r.bySet[pod.StatefulSetUID] = append(r.bySet[pod.StatefulSetUID], r.claims[pod.UID])
+		}
 	}
 	return r.claims[pod.UID]
 }
@@ -132,5 +136,11 @@ func (r *Reconciler) ensureClaim(pod v1.PodReference) *claim {
 func (r *Reconciler) dropClaim(uid types.UID) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if c := r.claims[uid]; c != nil && c.keepsPorts() {
+		set := c.pod.StatefulSetUID
+		if r.bySet[set] = slices.DeleteFunc(r.bySet[set], func(other *claim) bool { return other == c }); len(r.bySet[set]) == 0 {
+			delete(r.bySet, set)
+		}
+	}
 	delete(r.claims, uid)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -35,13 +36,23 @@ func (r *Reconciler) maintain(ctx context.Context, pod *corev1.Pod, c *claim) (r
 			groups = nil
 		}
 	}
+	pairs, err := r.Planner.Pairs(pod)
+	troubles = append(troubles, err)
 	for i, old := range spec.Interfaces {
-		lease, err := r.refresh(ctx, pod, c, old.Name, groups)
+		want := plan.Interface{Name: old.Name}
+		if i == 0 && !slices.Equal(texts(pairs), old.AddressPairs) {
+			want.Pairs = append([]netip.Addr{}, pairs...)
+		}
+		lease, err := r.refresh(ctx, pod, c, want, groups)
 		if err != nil {
 			troubles = append(troubles, fmt.Errorf("%s: %w", old.Name, err))
 		}
 		if lease.Port.ID != "" {
 			spec.Interfaces[i] = store.Interface(old.Name, lease)
+			spec.Interfaces[i].AddressPairs = old.AddressPairs
+		}
+		if req := c.requests[old.Name]; req != nil && req.granted && req.want.Pairs != nil {
+			spec.Interfaces[i].AddressPairs = texts(req.want.Pairs)
 		}
 		if lease.Port.ID == old.PortID && lease.Port.VIFType == old.VIFType {
 			// A listing shows more details than a create. That is no reason to rewrite every record after a restart.
@@ -56,6 +67,13 @@ func (r *Reconciler) maintain(ctx context.Context, pod *corev1.Pod, c *claim) (r
 	return r.report(ctx, pod, c, errors.Join(troubles...)), nil
 }
 
+func texts(addresses []netip.Addr) (texts []string) {
+	for _, address := range addresses {
+		texts = append(texts, address.String())
+	}
+	return texts
+}
+
 func (r *Reconciler) groups(ctx context.Context, pod *corev1.Pod) (*plan.Groups, error) {
 	namespace, err := r.Planner.Namespace(ctx, pod.Namespace)
 	if err != nil {
@@ -65,23 +83,27 @@ func (r *Reconciler) groups(ctx context.Context, pod *corev1.Pod) (*plan.Groups,
 }
 
 // refresh returns an interface's lease, if it has one, also with an error.
-// Nil groups leave the port's as they are.
-func (r *Reconciler) refresh(ctx context.Context, pod *corev1.Pod, c *claim, name string, groups *plan.Groups) (pool.Lease, error) {
+// Nil groups, and nil pairs in want, leave the port's as they are.
+func (r *Reconciler) refresh(ctx context.Context, pod *corev1.Pod, c *claim, want plan.Interface, groups *plan.Groups) (pool.Lease, error) {
+	name := want.Name
 	lease, ok := r.Pool.Lookup(c.owner(name))
 	switch {
 	case !ok && pod.Status.PodIP != "":
 		return pool.Lease{}, fmt.Errorf("%w, or claimed by another pod too; delete the pod", pool.ErrPortGone)
 	case !ok:
 		return r.replace(ctx, pod, c, name)
-	case groups == nil || c.settled(name, lease, groups):
+	case want.Pairs == nil && (groups == nil || c.settled(name, lease, groups)):
 		return lease, nil
 	}
-	regrouped, err := c.ask(ctx, r.Pool, name, groups.Apply(lease.Spec))
+	if want.Spec = lease.Spec; groups != nil {
+		want.Spec = groups.Apply(lease.Spec)
+	}
+	regrouped, err := c.ask(ctx, r.Pool, want)
 	switch {
 	case errors.Is(err, pool.ErrNotReady):
 		return lease, nil // an event follows
 	case err != nil:
-		return lease, fmt.Errorf("change the security groups: %w", err)
+		return lease, fmt.Errorf("change the security groups or address pairs: %w", err)
 	}
 	return regrouped, nil
 }
@@ -90,7 +112,7 @@ func (r *Reconciler) refresh(ctx context.Context, pod *corev1.Pod, c *claim, nam
 // Neutron's default group, and asking the pool about that can cost a lookup.
 func (c *claim) settled(name string, lease pool.Lease, groups *plan.Groups) bool {
 	if req := c.requests[name]; req != nil {
-		return req.granted && hasGroups(req.spec, groups)
+		return req.granted && hasGroups(req.want.Spec, groups)
 	}
 	return hasGroups(lease.Spec, groups)
 }
@@ -109,7 +131,7 @@ func (r *Reconciler) replace(ctx context.Context, pod *corev1.Pod, c *claim, nam
 	if i < 0 {
 		return pool.Lease{}, fmt.Errorf("%w; delete the pod", pool.ErrPortGone)
 	}
-	lease, err := c.ask(ctx, r.Pool, name, wanted[i].Spec)
+	lease, err := c.ask(ctx, r.Pool, wanted[i])
 	if !errors.Is(err, pool.ErrPortGone) {
 		return lease, err
 	}
@@ -118,7 +140,7 @@ func (r *Reconciler) replace(ctx context.Context, pod *corev1.Pod, c *claim, nam
 		return pool.Lease{}, err
 	}
 	delete(c.requests, name)
-	return c.ask(ctx, r.Pool, name, wanted[i].Spec)
+	return c.ask(ctx, r.Pool, wanted[i])
 }
 
 // watch has the pool report when the ports that are still DOWN turn ACTIVE.

@@ -38,8 +38,11 @@ func (r *Reconciler) provide(ctx context.Context, pod *corev1.Pod) (reconcile.Re
 	if !r.Planner.Serves(namespace) && r.claim(pod.UID) == nil {
 		return reconcile.Result{}, nil
 	}
-	c := r.ensureClaim(v1.PodReference{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID})
+	c := r.ensureClaim(store.NewSpec(pod).Pod)
 	wanted, err := r.plan(ctx, pod)
+	if err == nil {
+		err = r.moveKeptPorts(ctx, c, wanted)
+	}
 	if err != nil {
 		c.planRetry.postpone()
 		return r.report(ctx, pod, c, err), nil
@@ -52,7 +55,7 @@ func (r *Reconciler) provide(ctx context.Context, pod *corev1.Pod) (reconcile.Re
 	interfaces := make([]v1.Interface, len(wanted))
 	var troubles []error
 	for i, want := range wanted {
-		lease, err := c.ask(ctx, r.Pool, want.Name, want.Spec)
+		lease, err := c.ask(ctx, r.Pool, want)
 		if errors.Is(err, pool.ErrPortGone) {
 			lease, err = r.replace(ctx, pod, c, want.Name)
 		}
@@ -61,6 +64,7 @@ func (r *Reconciler) provide(ctx context.Context, pod *corev1.Pod) (reconcile.Re
 			continue
 		}
 		interfaces[i] = store.Interface(want.Name, lease)
+		interfaces[i].AddressPairs = texts(want.Pairs)
 	}
 	if len(troubles) > 0 {
 		return r.report(ctx, pod, c, errors.Join(troubles...)), nil
@@ -72,6 +76,7 @@ func (r *Reconciler) provide(ctx context.Context, pod *corev1.Pod) (reconcile.Re
 	}
 	log.FromContext(ctx).Info("recorded", "namespace", pod.Namespace, "pod", pod.Name, "port", interfaces[0].PortID)
 	c.watchAt = time.Now().Add(plugTime)
+	r.visitNamesakes(c)
 	return r.report(ctx, pod, c, nil), nil
 }
 
@@ -98,9 +103,13 @@ func (r *Reconciler) plan(ctx context.Context, pod *corev1.Pod) ([]plan.Interfac
 // releaseUnwanted gives up what was asked for under an earlier plan. Nothing
 // is recorded yet, so no node can have plugged it.
 func (r *Reconciler) releaseUnwanted(ctx context.Context, c *claim, wanted []plan.Interface) error {
+	if len(r.namesakes(c)) > 0 {
+		return nil // an earlier pod's record names the same ports
+	}
 	for name, req := range c.requests {
 		if slices.ContainsFunc(wanted, func(want plan.Interface) bool {
-			return want.Name == name && want.Spec.Host == req.spec.Host && slices.Equal(want.Spec.SubnetIDs, req.spec.SubnetIDs)
+			return want.Name == name && want.Spec.Host == req.want.Spec.Host && slices.Equal(want.Spec.SubnetIDs, req.want.Spec.SubnetIDs) &&
+				slices.Equal(want.Addresses, req.want.Addresses) && slices.Equal(want.MAC, req.want.MAC)
 		}) {
 			continue
 		}

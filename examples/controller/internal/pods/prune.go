@@ -38,7 +38,7 @@ func (r *Reconciler) liveOwners(ctx context.Context) ([]string, error) {
 	for _, owner := range owners {
 		// An owner that is no pod is a node, which has a reconciler of its own.
 		uid, ofPod := v1.OwnerUID(owner)
-		if !ofPod || r.claim(uid) != nil {
+		if !ofPod || r.claim(uid) != nil || len(r.keptClaims(owner)) > 0 {
 			live = append(live, owner)
 			continue
 		}
@@ -52,7 +52,9 @@ func (r *Reconciler) liveOwners(ctx context.Context) ([]string, error) {
 			}
 			podsIn[namespace] = pods
 		}
-		if slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return pod.UID == uid && store.UsesPorts(&pod) }) {
+		if slices.ContainsFunc(pods, func(pod corev1.Pod) bool {
+			return store.UsesPorts(&pod) && (pod.UID == uid || isOwnerOf(store.NewSpec(&pod).Pod, owner))
+		}) {
 			live = append(live, owner)
 		}
 	}

@@ -41,9 +41,13 @@ type Reconciler struct {
 	// OnRecorded, if set, gets a copy of each record just written. It must not block.
 	OnRecorded func(*v1.PodPort)
 
-	mu     sync.Mutex // guards claims and wake, but not what a claim holds
+	mu     sync.Mutex // guards claims, bySet and wake, but not what a claim holds
 	claims map[types.UID]*claim
-	wake   func(types.UID)
+	// bySet has the claims that keep their ports, by StatefulSet.
+	bySet map[types.UID][]*claim
+	wake  func(types.UID)
+	// kept lets one worker at a time work on the pods that keep their ports, since those share leases.
+	kept sync.Mutex
 	// inquiries holds at most one request for a reconcile of the pool.
 	inquiries chan struct{}
 }
@@ -54,11 +58,15 @@ func (r *Reconciler) Reconcile(ctx context.Context, uid types.UID) (reconcile.Re
 	if err := r.Cache.List(ctx, &pods, client.MatchingFields{store.IndexUID: string(uid)}); err != nil {
 		return reconcile.Result{}, err
 	}
+	c := r.claim(uid)
+	if c != nil && c.keepsPorts() || len(pods.Items) > 0 && store.KeepsAddress(pods.Items[0].Annotations) {
+		r.kept.Lock()
+		defer r.kept.Unlock()
+	}
 	if len(pods.Items) == 0 {
-		return reconcile.Result{}, r.releaseIfGone(ctx, uid)
+		return r.releaseIfGone(ctx, uid)
 	}
 	pod := &pods.Items[0]
-	c := r.claim(uid)
 	if c != nil {
 		c.visited = time.Now()
 	}
@@ -66,7 +74,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, uid types.UID) (reconcile.Re
 	case pod.Spec.NodeName == "" || pod.Spec.HostNetwork:
 		return reconcile.Result{}, nil
 	case !store.UsesPorts(pod):
-		return reconcile.Result{}, r.releaseIfGone(ctx, uid)
+		return r.releaseIfGone(ctx, uid)
 	case c != nil && c.record != nil:
 		// This includes a terminating pod, whose containers still use the ports.
 		return r.maintain(ctx, pod, c)
@@ -76,7 +84,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, uid types.UID) (reconcile.Re
 		if c == nil {
 			return reconcile.Result{}, nil
 		}
-		return reconcile.Result{}, r.release(ctx, c)
+		return r.release(ctx, c)
 	default:
 		return r.provide(ctx, pod)
 	}
@@ -84,13 +92,13 @@ func (r *Reconciler) Reconcile(ctx context.Context, uid types.UID) (reconcile.Re
 
 // releaseIfGone asks the API server first, because the last leader's cache may
 // have been ahead of ours.
-func (r *Reconciler) releaseIfGone(ctx context.Context, uid types.UID) error {
+func (r *Reconciler) releaseIfGone(ctx context.Context, uid types.UID) (none reconcile.Result, _ error) {
 	c := r.claim(uid)
 	if c == nil {
 		// A write that seemed to fail can land late, and leave a record without a claim.
 		var record v1.PodPort
 		if err := r.Cache.Get(ctx, client.ObjectKey{Name: string(uid)}, &record); err != nil {
-			return client.IgnoreNotFound(err)
+			return none, client.IgnoreNotFound(err)
 		}
 		c = &claim{pod: record.Spec.Pod, record: &record}
 	}
@@ -99,28 +107,38 @@ func (r *Reconciler) releaseIfGone(ctx context.Context, uid types.UID) error {
 	switch {
 	case apierrors.IsNotFound(err):
 	case err != nil:
-		return fmt.Errorf("check that the pod has stopped: %w", err)
+		return none, fmt.Errorf("check that the pod has stopped: %w", err)
 	case pod.UID == uid && store.UsesPorts(&pod):
-		return fmt.Errorf("the pod %s/%s is not in the cache yet", pod.Namespace, pod.Name)
+		return none, fmt.Errorf("the pod %s/%s is not in the cache yet", pod.Namespace, pod.Name)
+	}
+	if c.keepsPorts() && r.claim(uid) == nil {
+		r.ensureClaim(c.pod).record = c.record
+		r.visit(uid) // again, under the lock for such pods
+		return none, nil
 	}
 	return r.release(ctx, c)
 }
 
-func (r *Reconciler) release(ctx context.Context, c *claim) error {
+func (r *Reconciler) release(ctx context.Context, c *claim) (none reconcile.Result, _ error) {
+	if keep, err := r.awaitsSuccessor(ctx, c); err != nil {
+		return none, err
+	} else if keep {
+		return reconcile.Result{RequeueAfter: recheckSetEvery}, nil
+	}
 	if c.record != nil {
 		record := &v1.PodPort{ObjectMeta: metav1.ObjectMeta{Name: string(c.pod.UID)}}
 		if err := r.Store.Client.Delete(ctx, record); client.IgnoreNotFound(err) != nil {
-			return fmt.Errorf("delete the record: %w", err)
+			return none, fmt.Errorf("delete the record: %w", err)
 		}
 	}
-	for _, name := range c.interfaceNames() {
+	for _, name := range r.notPassedOn(c) {
 		if err := r.Pool.Release(ctx, c.owner(name)); err != nil {
-			return fmt.Errorf("release %s: %w", name, err)
+			return none, fmt.Errorf("release %s: %w", name, err)
 		}
 	}
 	r.dropClaim(c.pod.UID)
-	if c.record != nil {
+	if r.visitNamesakes(c); c.record != nil {
 		log.FromContext(ctx).Info("released", "namespace", c.pod.Namespace, "pod", c.pod.Name)
 	}
-	return nil
+	return none, nil
 }

@@ -25,6 +25,7 @@ var reasons = []struct {
 	{errInDoubt, corev1.EventTypeWarning, "PortsInDoubt"},
 	{pool.ErrQuota, corev1.EventTypeWarning, "PortQuotaExhausted"},
 	{pool.ErrNoAddresses, corev1.EventTypeWarning, "NoFreeAddress"},
+	{pool.ErrAddressInUse, corev1.EventTypeWarning, "AddressInUse"},
 	{pool.ErrNoVLANs, corev1.EventTypeWarning, "NoFreeVLAN"},
 	{pool.ErrBinding, corev1.EventTypeWarning, "PortBindingFailed"},
 	{pool.ErrNotFound, corev1.EventTypeWarning, "NotFoundInNeutron"},

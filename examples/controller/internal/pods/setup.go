@@ -114,6 +114,12 @@ func (r *Reconciler) OnEvent(e pool.Event) {
 	if !ok || e.Kind == pool.EventReleased {
 		return
 	}
+	if r.claim(uid) == nil { // it may be a StatefulSet's
+		for _, c := range r.keptClaims(e.Owner) {
+			uid = c.pod.UID
+			r.visit(uid)
+		}
+	}
 	r.visit(uid)
 
 	// TryAcquire and Lookup do not tell these apart from a healthy wait or lease.

@@ -3,8 +3,11 @@ package store
 import (
 	"context"
 	"fmt"
+	"strconv"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/portpool/portpool/examples/controller/api/v1"
@@ -41,5 +44,18 @@ func UsesPorts(pod *corev1.Pod) bool {
 
 // NewSpec returns a pod's record, without ports.
 func NewSpec(pod *corev1.Pod) v1.PodPortSpec {
-	return v1.PodPortSpec{Pod: v1.PodReference{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}, NodeName: pod.Spec.NodeName}
+	reference := v1.PodReference{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}
+	if set := metav1.GetControllerOf(pod); set != nil && set.Kind == "StatefulSet" && set.APIVersion == "apps/v1" && KeepsAddress(pod.Annotations) {
+		reference.StatefulSetUID = set.UID
+	}
+	return v1.PodPortSpec{Pod: reference, NodeName: pod.Spec.NodeName}
+}
+
+// AnnotationKeepAddress, in a StatefulSet's template, has each pod leave its ports to the next pod of its name.
+const AnnotationKeepAddress = "portpool.portpool.github.io/keep-address"
+
+// KeepsAddress reports whether AnnotationKeepAddress is true.
+func KeepsAddress(annotations map[string]string) bool {
+	keeps, _ := strconv.ParseBool(strings.TrimSpace(annotations[AnnotationKeepAddress]))
+	return keeps
 }
