@@ -201,7 +201,7 @@ func (n normalizer) object(o map[string]any, depth int) map[string]any {
 			items, _ := value.([]any)
 			value = len(items)
 		case key == "revision_number" && (!n.exactRevisions || o["routes"] != nil || o["floating_ip_address"] != nil),
-			key == "status" && o["floating_ip_address"] != nil,    // OVN changes these in the background
+			key == "status" && o["floating_ip_address"] != nil, // OVN changes these in the background
 			key == "ha", key == "belongs_to_default_sg", // only some replies have these
 			o["addresses"] != nil && slices.Contains([]string{"shared", "created_at", "updated_at", "revision_number"}, key):
 			continue

@@ -15,17 +15,27 @@ import (
 )
 
 func TestOnTheFake(t *testing.T) {
-	for _, scenario := range scenarios {
-		t.Run(scenario.name, func(t *testing.T) {
-			t.Parallel()
-			synctest.Test(t, func(t *testing.T) {
-				c := fakeCloud{t, neutronfake.Start(t, neutronfake.WithLatency(neutronfake.LabLatency()))}
-				for i := range 3 {
-					c.fake.AddHost(c.Host(i))
-				}
-				scenario.play(t, newStage(t, c, c.fake.Client(), "acceptance"))
+	clouds := map[string][]neutronfake.Option{
+		"default": nil,
+		"Neutron 26": {
+			neutronfake.WithRelease(neutronfake.Release26),
+			neutronfake.WithExtensions(neutronfake.ExtQoS, neutronfake.ExtDNS, neutronfake.ExtPortForwarding, neutronfake.ExtTagsOnCreate),
+		},
+	}
+	for kind, opts := range clouds {
+		for _, scenario := range scenarios {
+			t.Run(kind+"/"+scenario.name, func(t *testing.T) {
+				t.Parallel()
+				synctest.Test(t, func(t *testing.T) {
+					c := fakeCloud{t, neutronfake.Start(t, opts...)}
+					c.fake.Configure(neutronfake.WithLatency(neutronfake.LabLatency()))
+					for i := range 3 {
+						c.fake.AddHost(c.Host(i))
+					}
+					scenario.play(t, newStage(t, c, c.fake.Client(), "acceptance"))
+				})
 			})
-		})
+		}
 	}
 }
 
@@ -89,6 +99,12 @@ func (c fakeCloud) FloatingIP(portID string) string {
 func (c fakeCloud) Plug(portID string) string {
 	require.NoError(c.t, c.fake.Plug(portID))
 	return ""
+}
+
+func (c fakeCloud) Add(collection, kind string, fields livetest.Fields) string {
+	var reply map[string]struct{ ID string }
+	c.call(http.MethodPost, collection, livetest.Fields{kind: fields}, &reply)
+	return reply[kind].ID
 }
 
 func (c fakeCloud) Get(path string, reply any)            { c.call(http.MethodGet, path, nil, reply) }

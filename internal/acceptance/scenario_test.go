@@ -31,6 +31,15 @@ var scenarios = []struct {
 }{
 	{"dirty ports come back clean or are deleted", dirtyPorts},
 	{"dirty subports come back clean or are deleted", onVM(dirtyPorts)},
+	{"what points at a port does not reach its next owner", pointedAt},
+	{"a former VIP is not handed out", formerVIP},
+	{"a chosen address and MAC are exact and do not pass on", chosenAddress},
+	{"a subport takes a chosen address and MAC too", onVM(chosenAddress)},
+	{"attributes last for one lease", leaseAttributes},
+	{"a subport's attributes last for one lease", onVM(leaseAttributes)},
+	{"several ports come all or none, and verified", allOrNone},
+	{"several subports come all or none, and verified", onVM(allOrNone)},
+	{"a subport moves to another VM", onVM(movedSubport)},
 	{"scaling reuses ports", scaling},
 	{"a lost create reply leaks nothing", lostReply(http.MethodPost, "/ports")},
 	{"a lost attach reply leaks nothing", onVM(lostReply(http.MethodPut, "/add_subports"))},
@@ -60,6 +69,7 @@ type cloud interface {
 	CreatePort(networkID string, fields livetest.Fields) livetest.Port
 	FloatingIP(portID string) string
 	Plug(portID string) string
+	Add(collection, kind string, fields livetest.Fields) string
 	Get(path string, reply any)
 	Put(path string, body livetest.Fields)
 	Delete(path string)

@@ -74,6 +74,18 @@ func (c *Cloud) create(kind string, fields Fields) string {
 	return id
 }
 
+// Add makes a resource that no other helper makes, such as the "policy" of "qos/policies", and returns its id.
+func (c *Cloud) Add(collection, kind string, fields Fields) string {
+	c.t.Helper()
+	all := Fields{"project_id": c.ProjectID}
+	maps.Copy(all, fields)
+	var reply map[string]struct{ ID string }
+	require.NoError(c.t, c.call(http.MethodPost, collection, Fields{kind: all}, &reply))
+	path := collection + "/" + reply[kind].ID
+	c.cleanup(path, func() error { return c.remove(path) })
+	return reply[kind].ID
+}
+
 func query(collection, key, value string) string {
 	if value == "" {
 		panic("livetest: an empty " + key + " would match every one of the cloud's " + collection)

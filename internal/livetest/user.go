@@ -16,11 +16,12 @@ type User struct {
 	AuthURL, ID, Password string
 
 	c        *Cloud
+	roleID   string
 	keystone *gophercloud.ServiceClient
 }
 
-// User makes a user who has the role in ProjectID.
-func (c *Cloud) User(role string) *User {
+// User makes a user who has the role in ProjectID, and the further ones.
+func (c *Cloud) User(role string, further ...string) *User {
 	c.t.Helper()
 	ctx := c.t.Context()
 	keystone, err := openstack.NewIdentityV3(c.api.ProviderClient, gophercloud.EndpointOpts{})
@@ -31,13 +32,28 @@ func (c *Cloud) User(role string) *User {
 	u.ID = made.ID
 	c.t.Cleanup(func() { require.NoError(c.t, users.Delete(context.WithoutCancel(ctx), keystone, u.ID).Err) })
 
-	page, err := roles.List(keystone, roles.ListOpts{Name: role}).AllPages(ctx)
-	require.NoError(c.t, err)
-	found, err := roles.ExtractRoles(page)
-	require.NoError(c.t, err)
-	require.Len(c.t, found, 1, "roles named %q", role)
-	require.NoError(c.t, roles.Assign(ctx, keystone, found[0].ID, roles.AssignOpts{UserID: u.ID, ProjectID: c.ProjectID}).Err)
+	for _, name := range append(further, role) {
+		page, err := roles.List(keystone, roles.ListOpts{Name: name}).AllPages(ctx)
+		require.NoError(c.t, err)
+		found, err := roles.ExtractRoles(page)
+		require.NoError(c.t, err)
+		require.Len(c.t, found, 1, "roles named %q", name)
+		u.roleID = found[0].ID
+		u.Grant()
+	}
 	return u
+}
+
+// Grant gives the user its first role.
+func (u *User) Grant() {
+	u.c.t.Helper()
+	require.NoError(u.c.t, roles.Assign(u.c.t.Context(), u.keystone, u.roleID, roles.AssignOpts{UserID: u.ID, ProjectID: u.c.ProjectID}).Err)
+}
+
+// Revoke undoes Grant.
+func (u *User) Revoke() {
+	u.c.t.Helper()
+	require.NoError(u.c.t, roles.Unassign(u.c.t.Context(), u.keystone, u.roleID, roles.UnassignOpts{UserID: u.ID, ProjectID: u.c.ProjectID}).Err)
 }
 
 // ChangePassword sets a new Password, which also revokes the user's tokens.

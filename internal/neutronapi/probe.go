@@ -24,6 +24,8 @@ func (c *Client) MayCreate(ctx context.Context, target pool.Target) error {
 	switch {
 	case err == nil: // a cloud that ignores groups
 		_, err = c.Delete(ctx, []pool.Handle{{Port: pool.Port{ID: made[0].ID}}})
+	case Blames(err, "project", "HTTPBadRequest"): // how Neutron refuses another project's id
+		err = Reclassify(err, pool.ErrForbidden)
 	case isRefusal(err) && !errors.Is(err, pool.ErrForbidden):
 		err = nil
 	}

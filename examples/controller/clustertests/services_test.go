@@ -8,10 +8,8 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
-	"strings"
 	"testing"
 
-	"github.com/gophercloud/gophercloud/v2"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
@@ -55,8 +53,8 @@ func (n namespace) portForward(target string) string {
 func TestLiveKubeletServicesSpanNamespacesWithTheirOwnSubnets(t *testing.T) {
 	c := newCluster(t)
 	c.lab("undeploy")
-	subnets := c.post("subnetpool", livetest.Fields{"name": c.Name, "prefixes": []string{"10.80.0.0/16"}, "default_prefixlen": 26})
-	router := c.post("router", livetest.Fields{"name": c.Name})
+	subnets := c.Add("subnetpools", "subnetpool", livetest.Fields{"name": c.Name, "prefixes": []string{"10.80.0.0/16"}, "default_prefixlen": 26})
+	router := c.Add("routers", "router", livetest.Fields{"name": c.Name})
 	c.undeployAtEnd()
 	c.deploy("SUBNETS=", "--project="+c.ProjectID, "--namespace-subnet-pool="+subnets, "--namespace-router="+router,
 		"--namespace-selector=kubernetes.io/metadata.name notin (default, kube-public, kube-node-lease, portpool-system)")
@@ -95,7 +93,7 @@ func TestLiveKubeletTheDocumentedGroupRulesAreEnoughAndNeeded(t *testing.T) {
 	c.lab("undeploy")
 	podGroup, nodeGroup := c.ClosedGroup(), c.ClosedGroup()
 	allow := func(to, from string) string {
-		return c.post("security_group_rule", livetest.Fields{"security_group_id": to, "direction": "ingress", "remote_group_id": from})
+		return c.Add("security-group-rules", "security_group_rule", livetest.Fields{"security_group_id": to, "direction": "ingress", "remote_group_id": from})
 	}
 	rules := []string{allow(podGroup, nodeGroup), allow(nodeGroup, podGroup)}
 	c.undeployAtEnd()
@@ -114,16 +112,4 @@ func TestLiveKubeletTheDocumentedGroupRulesAreEnoughAndNeeded(t *testing.T) {
 	c.await("pods lose their Services", func() bool { _, err := c.get(client, apiServer); return err != nil })
 	c.Delete("security-group-rules/" + rules[0])
 	c.await("the probe fails", func() bool { return c.exists(server) && !ready(server) })
-}
-
-// post makes a Neutron resource that livetest has no helper for.
-func (c *cluster) post(kind string, fields livetest.Fields) string {
-	c.t.Helper()
-	collection := strings.ReplaceAll(kind, "_", "-") + "s"
-	fields["project_id"] = c.ProjectID
-	var reply map[string]struct{ ID string }
-	_, err := c.Admin.Post(c.ctx, c.Admin.ServiceURL(collection), livetest.Fields{kind: fields}, &reply, new(gophercloud.RequestOpts)) //nolint:bodyclose // gophercloud closes it
-	require.NoError(c.t, err)
-	c.t.Cleanup(func() { c.Delete(collection + "/" + reply[kind].ID) })
-	return reply[kind].ID
 }

@@ -5,13 +5,11 @@ package livetests
 
 import (
 	"fmt"
-	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
 	"testing"
 
-	"github.com/gophercloud/gophercloud/v2"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -81,18 +79,6 @@ func awaitEvent(t *testing.T, k *labtest.Cluster, pod *corev1.Pod, reason string
 		require.NoError(t, k.Client.List(t.Context(), &events, client.InNamespace(pod.Namespace)))
 		return slices.ContainsFunc(events.Items, func(e corev1.Event) bool { return e.InvolvedObject.UID == pod.UID && e.Reason == reason })
 	})
-}
-
-// post makes a Neutron resource that livetest has no helper for.
-func post(t *testing.T, k *labtest.Cluster, kind string, fields livetest.Fields) string {
-	t.Helper()
-	fields["name"], fields["project_id"] = k.Name, k.ProjectID
-	var reply map[string]struct{ ID string }
-	_, err := k.Admin.Post(t.Context(), k.Admin.ServiceURL(kind+"s"), livetest.Fields{kind: fields}, &reply, //nolint:bodyclose // gophercloud closes it
-		&gophercloud.RequestOpts{OkCodes: []int{http.StatusCreated}})
-	require.NoError(t, err)
-	t.Cleanup(func() { k.Delete(kind + "s/" + reply[kind].ID) })
-	return reply[kind].ID
 }
 
 // kuryrConf writes a kuryr.conf with the lab's credentials. The text continues its [neutron] section.
