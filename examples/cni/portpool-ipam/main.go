@@ -1,5 +1,5 @@
 // Portpool-ipam is a CNI IPAM plugin that takes addresses from a pool of Neutron
-// ports, with no daemon and no admin rights. docs/ipam.md is its manual.
+// ports, with no daemon and no admin rights. docs/cni.md is its manual.
 //
 // Each run starts a Manager, makes one call and exits. The ports' names are the
 // record, so the next run finds the leases and the idle ports in Neutron.
@@ -46,7 +46,7 @@ func main() {
 	}
 	skel.PluginMainFuncs(skel.CNIFuncs{Add: command(add), Del: command(del), Check: command(check), GC: command(gc)},
 		cniversion.PluginSupports("0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0"),
-		"portpool-ipam is a CNI IPAM plugin that takes addresses from a pool of Neutron ports; see docs/ipam.md.")
+		"portpool-ipam is a CNI IPAM plugin that takes addresses from a pool of Neutron ports; see docs/cni.md.")
 }
 
 // An operation is the one call of a run.

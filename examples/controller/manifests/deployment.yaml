@@ -1,4 +1,4 @@
-# Set the image and the subnet, and create the secret; see docs/controller.md.
+# Set the image and the subnet, and create the secret; see docs/install.md.
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: portpool-controller, namespace: portpool-system}
