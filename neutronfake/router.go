@@ -141,6 +141,10 @@ func (st *state) setGateway(c caller, r *router, w gatewayWish, routes []hostRou
 	}
 	switch old := r.gateway; {
 	case old != nil && old.network == n && len(w.addresses) > 0:
+		// Neutron compares the sets of addresses and of subnets, and so misses a second address in a subnet.
+		if namesAll(old.addresses, w.addresses) {
+			break
+		}
 		_, err = st.updatePort(st.operator(), old, fields{"fixed_ips": w.addresses})
 	case old != nil && old.network != n || old == nil && w.networkID != "":
 		err = st.replaceGateway(r, n, w)
@@ -149,6 +153,20 @@ func (st *state) setGateway(c caller, r *router, w gatewayWish, routes []hostRou
 		r.snat = w.snat != false
 	}
 	return err
+}
+
+// namesAll reports whether wishes name exactly the addresses that there are, and no other subnet.
+func namesAll(addresses addressList, wishes []addressWish) bool {
+	named := 0
+	for _, w := range wishes {
+		if !slices.ContainsFunc(addresses, func(a address) bool { return a.addr == w.addr || !w.addr.IsValid() && a.subnet.id == w.subnetID }) {
+			return false
+		}
+		if w.addr.IsValid() {
+			named++
+		}
+	}
+	return named == len(addresses)
 }
 
 // gatewayNetwork returns an empty network for a wish to have no gateway.

@@ -2,7 +2,9 @@ package pool_test
 
 import (
 	"context"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -74,5 +76,32 @@ func TestOneOfTwoGroupsGetsAllOfTheScarcePorts(t *testing.T) {
 		require.NoError(t, other)
 		require.ErrorIs(t, refused, pool.ErrQuota)
 		assert.Len(t, r.Snapshot().Leases, 3)
+	})
+}
+
+func TestAFailedAcquireAllKeepsALeaseThatAnotherCallWasGiven(t *testing.T) {
+	inEachMode(t, func(t *testing.T, r *rig) {
+		hanging := r.addNetwork("10.1.0.0/24")
+		r.start()
+		r.afflict(neutronfake.Fault{Reply: neutronfake.Hang}, neutronfake.OpCreatePort, hanging.ID)
+		pod := func(name string) []pool.Request {
+			return []pool.Request{{Owner: name + "/eth0", Spec: r.spec}, {Owner: name + "/eth1", Spec: r.specIn(hanging)}}
+		}
+		var calls sync.WaitGroup
+		for i, name := range []string{"shared", "repeated", "repeated"} {
+			calls.Go(func() {
+				_, err := r.AcquireAll(r.within(time.Duration(10+i)*time.Second), pod(name)...)
+				assert.ErrorIs(t, err, context.DeadlineExceeded)
+			})
+		}
+		r.pass(5 * time.Second)
+		given := r.acquireWith("shared/eth0", r.spec)
+		calls.Wait()
+		r.pass(time.Second)
+
+		kept, _ := r.Lookup("shared/eth0")
+		assert.Equal(t, given.Port.ID, kept.Port.ID)
+		_, found := r.Lookup("repeated/eth0")
+		assert.False(t, found)
 	})
 }

@@ -117,6 +117,7 @@ func (c *core) advance(p *port) {
 	switch {
 	case p.state == gone:
 		c.deleter.forget(p)
+		c.deleter.tidyParent(p)
 		c.filler.roomFreed(p)
 	case p.missing && (p.state != deleting || p.needsVerifying()):
 		c.guard.suspect(p)

@@ -121,11 +121,28 @@ func (d *deleter) plan(trunk string, batch *deleteBatch) *job {
 		for _, p := range ports {
 			if d.unpin(p); slices.Contains(call.deleted, p.ID) {
 				d.tombstone(p)
+				p.vanished = false
 			} else if p.state == deleting {
 				d.failed(p, fmt.Errorf("deleting port %s: %w", p.ID, err))
 			}
 		}
 	}}
+}
+
+// tidyParent makes one attempt at deleting a port that somebody else has deleted
+// already, so that its driver removes what it had put on the VM's port.
+func (d *deleter) tidyParent(p *port) {
+	if !p.vanished || p.ParentID == "" || p.claim != nil || p.inherited {
+		return
+	}
+	call := &deleteCall{ports: []Handle{p.handle()}}
+	p.vanished = false
+	d.request(routeFor(sched.Cleanup, opDelete, p.spec), func() *job {
+		if d.ports[p.ID] != nil {
+			return nil // it was only hidden
+		}
+		return &job{call: call, writes: 1, apply: func(error) {}}
+	})
 }
 
 func (d *deleter) failed(p *port, err error) {

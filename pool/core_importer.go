@@ -10,6 +10,9 @@ import (
 // longestAwaitedRest is the longest cool-down that waiters sit out for recovered ports.
 const longestAwaitedRest = 30 * time.Second
 
+// minCrowd is the fewest recovered ports in a pool that make its waiters sit out their rest.
+const minCrowd = 15
+
 // importer brings into the ledger what the Manager finds rather than makes:
 // leases from the record, and ports from Neutron's listings.
 type importer struct {
@@ -145,7 +148,7 @@ func (im *importer) quarantineFound(p *port, seen *Observation) {
 	im.quarantine(p)
 	// A create is quicker than a cool-down. But it would double an adopted pool, and
 	// add one more port with every run of a program that exits before a cool-down ends.
-	crowded := p.home.count(quarantined) >= p.home.usualStock()
+	crowded := p.home.count(quarantined) >= max(p.home.usualStock(), minCrowd)
 	if im.cfg.CoolDown == 0 || (p.unmarked || crowded) && im.cfg.CoolDown <= longestAwaitedRest {
 		im.awaitQuarantine(p.home, im.cfg.CoolDown+verifyPatience)
 	}

@@ -256,7 +256,7 @@ func (l *ledger) tombstone(p *port) {
 	if p.state == gone {
 		return
 	}
-	p.missing = false
+	p.missing, p.vanished = false, true
 	l.move(p, gone)
 	l.tombstones[p.ID] = l.now
 	if c := p.claim; c != nil && c.isHeld() {

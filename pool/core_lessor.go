@@ -24,6 +24,8 @@ type lessor struct {
 	tryWaits  []*tryWait
 	// lentUntil has, by port id, the time until which a late write may hit a port that was handed back.
 	lentUntil map[string]time.Time
+	// provisional has the claims that only unfinished calls to AcquireAll know of, and how many those are.
+	provisional map[*claim]int
 	// spare saves a warm acquire an allocation.
 	spare        *pendingAcquire
 	hits, misses uint64
@@ -33,6 +35,7 @@ func newLessor(l *ledger, w *writer, d *deleter) *lessor {
 	return &lessor{
 		ledger: l, writer: w, deleter: d, pending: map[*pendingAcquire]struct{}{},
 		refusals: map[string]*pendingAcquire{}, resolving: map[Key]*resolution{}, lentUntil: map[string]time.Time{},
+		provisional: map[*claim]int{},
 	}
 }
 
@@ -44,6 +47,7 @@ type question struct {
 	routeErr error
 	values   contextValues
 	blocking bool
+	group    *acquireGroup
 }
 
 // answer is an error, a lease, an acquire to wait for, or other work on the
@@ -80,6 +84,7 @@ func (l *lessor) admit(q question) answer {
 	}
 
 	c.asked = l.tick()
+	l.joinGroup(c, q.group)
 	a := c.pending
 	switch {
 	case c.releasing != nil:
@@ -102,7 +107,10 @@ func (l *lessor) admit(q question) answer {
 
 func (l *lessor) beginClaim(q question) *pendingAcquire {
 	c := &claim{owner: q.req.Owner, asked: l.tick()}
-	l.claims[c.owner] = c
+	if l.claims[c.owner] = c; q.group != nil {
+		l.provisional[c] = 0
+		l.joinGroup(c, q.group)
+	}
 	a := l.begin(c, q)
 	if a.req.PortID != "" {
 		l.borrow(a)

@@ -21,14 +21,6 @@ func (l *lessor) releaseOwner(owner string, values contextValues) *future {
 	return c.releasing
 }
 
-// undo is releaseOwner for a lease that no caller was given, whose port needs no rest.
-func (l *lessor) undo(owner string) *future {
-	if c := l.claims[owner]; c != nil {
-		c.unused = true
-	}
-	return l.releaseOwner(owner, nil)
-}
-
 // release ends a claim at once, or sets c.releasing if that takes a call. The
 // owner then stays known until Neutron agrees, so that it cannot have two ports there.
 func (l *lessor) release(c *claim) {
@@ -118,6 +110,8 @@ func (l *lessor) dismiss(c *claim, err error) {
 	if p := c.port; p != nil {
 		p.claim, event.PortID = nil, p.ID
 		switch l.noteRelease(c, p); {
+		case p.state == gone:
+			l.deleter.tidyParent(p)
 		case p.state != leased:
 		case p.claimants > 0:
 			l.move(p, setAside)

@@ -94,6 +94,8 @@ type port struct {
 	forfeit bool
 	// missing says that a read did not show it. The guard finds out if it is gone.
 	missing bool
+	// vanished says that it is gone, and that somebody else deleted it.
+	vanished bool
 
 	// pins counts the work under way that may write to it. Cleaning and deleting wait for that.
 	pins int32

@@ -19,6 +19,7 @@ var storedMarks = map[string]pool.Mark{
 	"portpool/v1 id=prod driver=neutron record=names":         {ID: "prod", Driver: "neutron", Record: pool.RecordNames},
 	"portpool/v1 id=Cluster-1.eu_w driver=nested record=held": {ID: "Cluster-1.eu_w", Driver: "nested", Record: pool.RecordHeld},
 	"portpool/v1 id=7 driver=my.driver-2 record=adopted":      {ID: "7", Driver: "my.driver-2", Record: pool.RecordAdopted},
+	"portpool/v1 id=prod driver=macvlan record=held use=once": {ID: "prod", Driver: "macvlan", Record: pool.RecordHeld, SingleUse: true},
 }
 
 func TestStoredMarksReadAndWriteAsTheyAlwaysHave(t *testing.T) {

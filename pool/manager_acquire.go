@@ -35,13 +35,17 @@ const (
 // [ErrUnknownOwner] if the owner is released while it waits. After an error the
 // owner holds no port that it did not before.
 func (m *Manager) Acquire(ctx context.Context, req Request) (Lease, error) {
+	return m.acquire(ctx, req, nil)
+}
+
+func (m *Manager) acquire(ctx context.Context, req Request, group *acquireGroup) (Lease, error) {
 	if err := req.normalize(&m.cfg); err != nil {
 		return Lease{}, err
 	}
 	moveOn, err := m.awaitRecoveryInLine(ctx, &req)
 	defer moveOn()
 	for err == nil || errors.Is(err, errAskAgain) {
-		a := m.ask(ctx, &req, true)
+		a := m.ask(ctx, question{req: &req, blocking: true, group: group})
 		moveOn()
 		switch {
 		case a.busy != nil:
@@ -76,7 +80,7 @@ func (m *Manager) TryAcquire(ctx context.Context, req Request) (lease Lease, err
 		})
 		return Lease{}, err
 	}
-	a := m.ask(ctx, &req, false)
+	a := m.ask(ctx, question{req: &req})
 	switch {
 	case a.busy != nil:
 		return Lease{}, notReady(WaitWriting, nil)
@@ -96,12 +100,12 @@ func (m *Manager) TryAcquire(ctx context.Context, req Request) (lease Lease, err
 	return lease.clone(), err
 }
 
-func (m *Manager) ask(ctx context.Context, req *Request, blocking bool) (a answer) {
+func (m *Manager) ask(ctx context.Context, q question) (a answer) {
 	if a.err = ctx.Err(); a.err != nil {
 		return a
 	}
-	driver, routeErr := m.runner.route(ctx, req.Host)
-	q := question{req: req, asked: req.key(driver), routeErr: routeErr, values: ctx, blocking: blocking}
+	driver, routeErr := m.runner.route(ctx, q.req.Host)
+	q.asked, q.routeErr, q.values = q.req.key(driver), routeErr, ctx
 	m.step(func(c *core) {
 		if a.err = ErrClosed; c.phase != PhaseClosed {
 			a = c.ask(q)
@@ -127,7 +131,7 @@ func (m *Manager) awaitOthers(ctx context.Context, f *future) error {
 // of the requests, of which there may be up to 256.
 //
 // It blocks, may be repeated and fails as [Manager.Acquire] does. After an error,
-// it releases the owners that had no lease before. It never holds ports while it
+// it releases the leases that no call has returned. It never holds ports while it
 // waits for scarce ones, so two callers cannot block each other.
 func (m *Manager) AcquireAll(ctx context.Context, reqs ...Request) ([]Lease, error) {
 	if len(reqs) > maxGroup {
@@ -157,31 +161,22 @@ func (m *Manager) AcquireAll(ctx context.Context, reqs ...Request) ([]Lease, err
 }
 
 func (m *Manager) acquireOrUndo(ctx context.Context, reqs []Request) ([]Lease, error) {
-	var added []string
-	err := m.running(ctx, func(c *core) {
-		for _, req := range reqs {
-			if claim := c.claims[req.Owner]; claim == nil || !claim.isHeld() {
-				added = append(added, req.Owner)
-			}
-		}
-	})
-	if err != nil {
-		return nil, err
-	}
-	leases := make([]Lease, len(reqs))
-	group, groupCtx := errgroup.WithContext(ctx)
+	leases, group := make([]Lease, len(reqs)), &acquireGroup{}
+	calls, callsCtx := errgroup.WithContext(ctx)
 	for i, req := range reqs {
-		group.Go(func() (err error) {
-			leases[i], err = m.Acquire(groupCtx, req)
+		calls.Go(func() (err error) {
+			leases[i], err = m.acquire(callsCtx, req, group)
 			return wrap(err, "the port of %q", req.Owner)
 		})
 	}
-	if err = group.Wait(); err == nil {
+	err := calls.Wait()
+	var releases []*future
+	m.step(func(c *core) { releases = c.lessor.endGroup(group, err == nil) })
+	if err == nil {
 		return leases, nil
 	}
-	for _, owner := range added {
-		// If ctx has ended, the release goes on in the background.
-		_ = m.do(ctx, func(c *core) *future { return c.lessor.undo(owner) })
+	for _, release := range releases {
+		_ = m.await(ctx, release) // if ctx has ended, it goes on in the background
 	}
 	return nil, err
 }

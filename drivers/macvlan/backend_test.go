@@ -198,3 +198,23 @@ func TestAdoptionTakesOnlyWhatOurVMsCarry(t *testing.T) {
 		assert.Len(t, found, want)
 	}
 }
+
+func TestPortsThatSomebodyDeletesOrReaddressesLeaveNoPair(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		m, _ := s.start("test")
+		deleted, readdressed := drivertest.Acquire(t, m, "a", s.spec).Port, drivertest.Acquire(t, m, "b", s.spec).Port
+		time.Sleep(time.Minute)
+		require.NoError(t, s.DeletePort(deleted.ID))
+		require.NoError(t, s.DeletePort(m.Snapshot().Pools[0].IdlePortIDs[0]))
+		require.NoError(t, ports.Update(t.Context(), s.Client(), readdressed.ID, ports.UpdateOpts{FixedIPs: []ports.IP{{SubnetID: readdressed.Addresses[0].SubnetID, IPAddress: "10.0.0.254"}}}).Err)
+		time.Sleep(10 * time.Minute)
+		assert.Contains(t, fmt.Sprint(s.pairs()), deleted.MAC.String(), "its pod may still be running")
+
+		require.NoError(t, m.Release(t.Context(), "a"))
+		require.NoError(t, m.Release(t.Context(), "b"))
+		require.NoError(t, m.Drain(t.Context(), pool.Selector{All: true}))
+		time.Sleep(time.Minute)
+		assert.Empty(t, s.pairs())
+	})
+}

@@ -92,17 +92,18 @@ func (b *Backend) Delete(ctx context.Context, handles []pool.Handle) ([]string, 
 	if err != nil {
 		return nil, err
 	}
-	byVM := map[string][]neutronapi.AddressPair{}
+	// By MAC alone, since a port's address may have been changed.
+	byVM := map[string][]string{}
 	for _, handle := range handles {
 		for _, vm := range vms.withMAC(handle) {
-			byVM[vm.ID] = append(byVM[vm.ID], pairsOf(handle.Port)...)
+			if !strings.EqualFold(vm.MAC, handle.Port.MAC.String()) {
+				byVM[vm.ID] = append(byVM[vm.ID], handle.Port.MAC.String())
+			}
 		}
 	}
 	for _, id := range slices.Sorted(maps.Keys(byVM)) {
 		_, err := b.api.EditPairs(ctx, id, func(pairs []neutronapi.AddressPair) []neutronapi.AddressPair {
-			return slices.DeleteFunc(pairs, func(pair neutronapi.AddressPair) bool {
-				return slices.ContainsFunc(byVM[id], func(ours neutronapi.AddressPair) bool { return isSame(pair, ours) })
-			})
+			return slices.DeleteFunc(pairs, func(pair neutronapi.AddressPair) bool { return slices.Contains(byVM[id], strings.ToLower(pair.MAC)) })
 		})
 		if err != nil && !errors.Is(err, pool.ErrPortGone) {
 			return nil, err

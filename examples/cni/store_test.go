@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/json"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -38,4 +39,30 @@ func TestAStoredAttachmentOpensWhole(t *testing.T) {
 			Addresses: []address{{Prefix: netip.MustParsePrefix("fd00::5/64")}},
 		},
 	}}, got)
+}
+
+// These are on nodes too, in the folder gateway. Never edit them.
+const (
+	storedGateway = `{"id": {"containerID": "node", "ifname": "ppgw0"}, "netns": "/proc/self/ns/net", "ports": [
+		{"id": "port-3", "name": "ppgw0", "macvlan": true, "mac": "fa:16:3e:00:00:03", "mtu": 1442, "addresses": [{"prefix": "10.0.0.9/24"}]}]}`
+	storedTable = `{"addresses": ["10.0.0.9/24"], "destinations": ["10.96.0.0/12"]}`
+)
+
+func TestTheNodesStoredPortsOpenWhole(t *testing.T) {
+	c := &config{StateDir: t.TempDir()}
+	c.Name = "pods"
+	dir := filepath.Join(c.StateDir, "pods", "gateway")
+	require.NoError(t, os.MkdirAll(dir, 0o700))
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "node:ppgw0.json"), []byte(storedGateway), 0o600))
+	own := netip.MustParsePrefix("10.0.0.9/24")
+
+	got, err := c.gatewayStore().list()
+	require.NoError(t, err)
+	require.Len(t, got, 1)
+	assert.Equal(t, []port{{ID: "port-3", Name: "ppgw0", Macvlan: true, MAC: "fa:16:3e:00:00:03", MTU: 1442, Addresses: []address{{Prefix: own}}}}, got[0].Ports)
+
+	var table gatewayTable
+	require.NoError(t, json.Unmarshal([]byte(storedTable), &table))
+	assert.Equal(t, gatewayTable{Addresses: []netip.Prefix{own}, Destinations: []netip.Prefix{netip.MustParsePrefix("10.96.0.0/12")}}, table)
+	assert.Equal(t, filepath.Join(dir, "table"), tablePath(c.gatewayStore()))
 }

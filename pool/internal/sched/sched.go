@@ -177,10 +177,10 @@ func (s *Scheduler[T]) Next(now time.Time) *Ticket[T] {
 }
 
 func (s *Scheduler[T]) pickNeglected(now time.Time) *Ticket[T] {
-	for class := Waiter; class < classes; class++ {
+	for class := Interactive; class < classes; class++ {
 		neglected := now.Sub(s.served[class]) >= maxNeglect || class == Cleanup && s.sinceCleanup >= cleanupEvery-1
 		if s.queued[class] > 0 && neglected {
-			if t := s.pick(class, Waiter, now); t != nil {
+			if t := s.pick(class, min(class, Waiter), now); t != nil {
 				return t
 			}
 		}

@@ -192,3 +192,19 @@ func TestNothingShortensAPause(t *testing.T) {
 	b.runOne(0, sched.Succeeded)
 	assert.Equal(t, until, b.now)
 }
+
+func TestAnOpenBreakerStarvesNoClass(t *testing.T) {
+	b, started := newBench(64), map[sched.Class]int{}
+	for _, class := range []sched.Class{sched.Interactive, sched.Waiter, sched.Refill, sched.Cleanup} {
+		b.push(200, create(class, "sick"))
+	}
+	for second := range 120 {
+		for _, call := range b.startAll() {
+			if b.Done(call, sched.Failed, b.now); second > 10 {
+				started[call.Class]++
+			}
+		}
+		b.now = b.now.Add(time.Second)
+	}
+	assert.Len(t, started, 4)
+}

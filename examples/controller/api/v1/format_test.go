@@ -24,6 +24,7 @@ func load(t *testing.T, file string, into runtime.Object) string {
 func TestStoredRecordsAreReadAndWrittenBackUnchanged(t *testing.T) {
 	for file, record := range map[string]runtime.Object{
 		"podport.yaml":          &v1.PodPort{},
+		"podport-kept.yaml":     &v1.PodPort{},
 		"namespacenetwork.yaml": &v1.NamespaceNetwork{},
 		"nodegateway.yaml":      &v1.NodeGateway{},
 	} {
@@ -58,4 +59,10 @@ func TestOwnerFitsAPortNameAndLeadsBackToThePod(t *testing.T) {
 	assert.Equal(t, pod.UID, uid)
 	_, ok = v1.OwnerUID("available-port")
 	assert.False(t, ok)
+}
+
+func TestAKeptPortIsOwnedUnderItsStatefulSetsUID(t *testing.T) {
+	var record v1.PodPort
+	load(t, "podport-kept.yaml", &record)
+	assert.Equal(t, []string{"shop/db-0/3b9d41c6-08aa-4e0f-8a55-6c1d2e7f9003/eth0"}, record.Owners())
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/portpool/portpool/examples/controller/internal/plan"
 	"github.com/portpool/portpool/examples/controller/internal/rig"
 	"github.com/portpool/portpool/examples/controller/internal/store"
+	"github.com/portpool/portpool/neutronfake"
 )
 
 // lastAddress is the last of the first 200 of the pods' subnet.
@@ -144,5 +145,34 @@ func TestOnlyAStatefulSetsPodCanKeepItsAddress(t *testing.T) {
 	scenario(t, func(t *testing.T, h *harness) {
 		assert.Nil(t, h.interfaces(h.pod("web", annotated(store.AnnotationKeepAddress, "true"))))
 		assert.Contains(t, h.Events.String(), "only for a StatefulSet's pod")
+	})
+}
+
+func TestAKeptPortThatNoLongerFitsIsGivenUp(t *testing.T) {
+	scenario(t, func(t *testing.T, h *harness) {
+		h.Planner.AddressAnnotations = true
+		set, node := h.statefulSet(), h.NewPod("").Spec.NodeName
+		first := h.member(set, node)
+		h.delete(first)
+		set.Spec.Template.Annotations[plan.AnnotationAddresses] = h.lastAddress().String()
+
+		second := h.member(set, node)
+		assert.Equal(t, h.lastAddress(), h.port(second).FixedIPs[0].Address)
+		assert.Nil(t, h.interfaces(first))
+		assert.Equal(t, 1, h.leased())
+	})
+}
+
+func TestAMoveThatLandsLateDoesNotCutTheNextPodOff(t *testing.T) {
+	scenario(t, func(t *testing.T, h *harness) {
+		set, node := h.statefulSet(), h.NewPod("").Spec.NodeName
+		h.Create(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "elsewhere"}})
+		h.delete(h.member(set, node))
+		h.Neutron.Inject(neutronfake.OpUpdatePort, 1, neutronfake.Fault{Effect: neutronfake.Applied, Reply: neutronfake.SlowReply, Delay: moveTimeout + 5*time.Second})
+		slow := h.member(set, "elsewhere")
+		h.delete(slow)
+		last := h.member(set, node)
+		rig.Pass(time.Minute)
+		assert.Equal(t, node, h.port(last).Host)
 	})
 }

@@ -36,6 +36,8 @@ type claim struct {
 	planRetry retry
 	// inquired says that the pool was asked to look for the port that has the pod's address.
 	inquired bool
+	// moved says that the ports which an earlier pod has kept are on this pod's node.
+	moved bool
 	// reported is the last Event's text.
 	reported string
 }
@@ -118,19 +120,29 @@ func (r *Reconciler) claim(uid types.UID) *claim {
 	return r.claims[uid]
 }
 
-func (r *Reconciler) ensureClaim(pod v1.PodReference) *claim {
+func (r *Reconciler) ensureClaim(pod v1.PodReference) *claim { return r.addClaim(&claim{pod: pod}) }
+
+// adopt has a record without a claim visited again, under the lock of the pods that keep
+// their ports. The cache may still show a record that was just deleted, so it is doubted.
+func (r *Reconciler) adopt(c *claim) {
+	c.doubted.Store(true)
+	r.visit(r.addClaim(c).pod.UID)
+}
+
+// addClaim returns the pod's claim, which is c unless it has one already.
+func (r *Reconciler) addClaim(c *claim) *claim {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.claims == nil {
 		r.claims, r.bySet = map[types.UID]*claim{}, map[types.UID][]*claim{}
 	}
-	if r.claims[pod.UID] == nil {
-		r.claims[pod.UID] = &claim{pod: pod, requests: map[string]*request{}}
-		if pod.StatefulSetUID != "" {
-			r.bySet[pod.StatefulSetUID] = append(r.bySet[pod.StatefulSetUID], r.claims[pod.UID])
+	if r.claims[c.pod.UID] == nil {
+		c.requests, r.claims[c.pod.UID] = map[string]*request{}, c
+		if set := c.pod.StatefulSetUID; set != "" {
+			r.bySet[set] = append(r.bySet[set], c)
 		}
 	}
-	return r.claims[pod.UID]
+	return r.claims[c.pod.UID]
 }
 
 func (r *Reconciler) dropClaim(uid types.UID) {

@@ -2,6 +2,7 @@ package pods
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/portpool/portpool/examples/controller/api/v1"
@@ -53,20 +55,63 @@ func (r *Reconciler) visitNamesakes(c *claim) {
 	}
 }
 
-// moveKeptPorts brings the ports that an earlier pod has left to the new pod's node.
+// moveKeptPorts brings the ports that an earlier pod has left to the new pod's node. It binds
+// those that seem to be there too, since a move that an earlier pod gave up on may still land.
 func (r *Reconciler) moveKeptPorts(ctx context.Context, c *claim, wanted []plan.Interface) error {
-	if !c.keepsPorts() {
+	if !c.keepsPorts() || c.moved {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, moveTimeout)
 	defer cancel()
 	for _, want := range wanted {
-		if lease, held := r.Pool.Lookup(c.owner(want.Name)); held && lease.Spec.Host != want.Spec.Host {
-			if _, err := r.Pool.Bind(ctx, lease.Owner, pool.Placement{Host: want.Spec.Host}); err != nil {
-				return fmt.Errorf("move the kept port of %s: %w", want.Name, err)
-			}
+		lease, held := r.Pool.Lookup(c.owner(want.Name))
+		if !held {
+			continue
+		}
+		if err := r.checkIsLatest(ctx, c); err != nil {
+			return err
+		}
+		_, err := r.Pool.Bind(ctx, lease.Owner, pool.Placement{Host: want.Spec.Host})
+		if err != nil && !errors.Is(err, pool.ErrUnsupported) { // a port that cannot move is a conflict later
+			return fmt.Errorf("move the kept port of %s: %w", want.Name, err)
 		}
 	}
+	c.moved = true
+	return nil
+}
+
+// checkIsLatest asks the API server, because the last leader may have served a pod that our cache does not have yet.
+func (r *Reconciler) checkIsLatest(ctx context.Context, c *claim) error {
+	var pod corev1.Pod
+	if err := r.Store.API.Get(ctx, client.ObjectKey{Namespace: c.pod.Namespace, Name: c.pod.Name}, &pod); err != nil {
+		return fmt.Errorf("check that the pod still exists: %w", err)
+	}
+	if pod.UID != c.pod.UID {
+		return errors.New("a later pod has its name")
+	}
+	return nil
+}
+
+// giveUpKeptPorts releases the earlier pods' ports, when the new pod needs others.
+func (r *Reconciler) giveUpKeptPorts(ctx context.Context, c *claim) error {
+	if err := r.checkIsLatest(ctx, c); err != nil {
+		return err
+	}
+	earlier := r.namesakes(c)
+	for _, other := range earlier {
+		if err := r.deleteRecord(ctx, other); err != nil {
+			return err
+		}
+	}
+	for _, other := range append(earlier, c) {
+		if err := r.releaseInterfaces(ctx, c, other.interfaceNames()); err != nil {
+			return err
+		}
+	}
+	for _, other := range earlier {
+		r.dropClaim(other.pod.UID)
+	}
+	clear(c.requests)
 	return nil
 }
 
@@ -75,8 +120,8 @@ func (r *Reconciler) awaitsSuccessor(ctx context.Context, c *claim) (bool, error
 	if !c.keepsPorts() || c.record == nil {
 		return false, nil
 	}
-	if others := r.namesakes(c); len(others) > 0 {
-		return !slices.ContainsFunc(others, func(other *claim) bool { return other.record != nil && !other.doubted.Load() }), nil
+	if slices.ContainsFunc(r.namesakes(c), func(other *claim) bool { return other.record != nil && !other.doubted.Load() }) {
+		return false, nil
 	}
 	cut := strings.LastIndex(c.pod.Name, "-")
 	ordinal, err := strconv.ParseInt(c.pod.Name[cut+1:], 10, 32)
@@ -102,7 +147,12 @@ func (r *Reconciler) awaitsSuccessor(ctx context.Context, c *claim) (bool, error
 func (r *Reconciler) notPassedOn(c *claim) []string {
 	names := c.interfaceNames()
 	for _, other := range r.namesakes(c) {
-		names = slices.DeleteFunc(names, func(name string) bool { return slices.Contains(other.interfaceNames(), name) })
+		names = slices.DeleteFunc(names, func(name string) bool {
+			if name == v1.InDoubt {
+				return other.record != nil && len(other.record.Spec.InDoubt) > 0
+			}
+			return slices.Contains(other.interfaceNames(), name)
+		})
 	}
 	return names
 }

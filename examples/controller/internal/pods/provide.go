@@ -59,6 +59,10 @@ func (r *Reconciler) provide(ctx context.Context, pod *corev1.Pod) (reconcile.Re
 		if errors.Is(err, pool.ErrPortGone) {
 			lease, err = r.replace(ctx, pod, c, want.Name)
 		}
+		if errors.Is(err, pool.ErrConflict) && len(r.namesakes(c)) > 0 {
+			r.emit(pod, corev1.EventTypeWarning, "KeptPortGivenUp", err.Error())
+			return reconcile.Result{RequeueAfter: time.Millisecond}, r.giveUpKeptPorts(ctx, c)
+		}
 		if err != nil {
 			troubles = append(troubles, fmt.Errorf("%s: %w", want.Name, err))
 			continue

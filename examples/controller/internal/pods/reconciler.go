@@ -62,6 +62,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, uid types.UID) (reconcile.Re
 	if c != nil && c.keepsPorts() || len(pods.Items) > 0 && store.KeepsAddress(pods.Items[0].Annotations) {
 		r.kept.Lock()
 		defer r.kept.Unlock()
+		c = r.claim(uid) // a namesake may have dropped it meanwhile
 	}
 	if len(pods.Items) == 0 {
 		return r.releaseIfGone(ctx, uid)
@@ -100,7 +101,10 @@ func (r *Reconciler) releaseIfGone(ctx context.Context, uid types.UID) (none rec
 		if err := r.Cache.Get(ctx, client.ObjectKey{Name: string(uid)}, &record); err != nil {
 			return none, client.IgnoreNotFound(err)
 		}
-		c = &claim{pod: record.Spec.Pod, record: &record}
+		if c = (&claim{pod: record.Spec.Pod, record: &record}); c.keepsPorts() {
+			r.adopt(c)
+			return none, nil
+		}
 	}
 	var pod corev1.Pod
 	err := r.Store.API.Get(ctx, client.ObjectKey{Namespace: c.pod.Namespace, Name: c.pod.Name}, &pod)
@@ -111,11 +115,6 @@ func (r *Reconciler) releaseIfGone(ctx context.Context, uid types.UID) (none rec
 	case pod.UID == uid && store.UsesPorts(&pod):
 		return none, fmt.Errorf("the pod %s/%s is not in the cache yet", pod.Namespace, pod.Name)
 	}
-	if c.keepsPorts() && r.claim(uid) == nil {
-		r.ensureClaim(c.pod).record = c.record
-		r.visit(uid) // again, under the lock for such pods
-		return none, nil
-	}
 	return r.release(ctx, c)
 }
 
@@ -125,20 +124,36 @@ func (r *Reconciler) release(ctx context.Context, c *claim) (none reconcile.Resu
 	} else if keep {
 		return reconcile.Result{RequeueAfter: recheckSetEvery}, nil
 	}
-	if c.record != nil {
-		record := &v1.PodPort{ObjectMeta: metav1.ObjectMeta{Name: string(c.pod.UID)}}
-		if err := r.Store.Client.Delete(ctx, record); client.IgnoreNotFound(err) != nil {
-			return none, fmt.Errorf("delete the record: %w", err)
-		}
+	if err := r.deleteRecord(ctx, c); err != nil {
+		return none, err
 	}
-	for _, name := range r.notPassedOn(c) {
-		if err := r.Pool.Release(ctx, c.owner(name)); err != nil {
-			return none, fmt.Errorf("release %s: %w", name, err)
-		}
+	if err := r.releaseInterfaces(ctx, c, r.notPassedOn(c)); err != nil {
+		return none, err
 	}
 	r.dropClaim(c.pod.UID)
 	if r.visitNamesakes(c); c.record != nil {
 		log.FromContext(ctx).Info("released", "namespace", c.pod.Namespace, "pod", c.pod.Name)
 	}
 	return none, nil
+}
+
+func (r *Reconciler) deleteRecord(ctx context.Context, c *claim) error {
+	if c.record == nil {
+		return nil
+	}
+	c.doubted.Store(true)
+	record := &v1.PodPort{ObjectMeta: metav1.ObjectMeta{Name: string(c.pod.UID)}}
+	if err := r.Store.Client.Delete(ctx, record); client.IgnoreNotFound(err) != nil {
+		return fmt.Errorf("delete the record: %w", err)
+	}
+	return nil
+}
+
+func (r *Reconciler) releaseInterfaces(ctx context.Context, c *claim, names []string) error {
+	for _, name := range names {
+		if err := r.Pool.Release(ctx, c.owner(name)); err != nil {
+			return fmt.Errorf("release %s: %w", name, err)
+		}
+	}
+	return nil
 }
