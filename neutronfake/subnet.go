@@ -82,7 +82,7 @@ func poolID(value any) (any, error) {
 
 func parseServiceType(value any) (string, error) {
 	owner, _ := value.(string)
-	if !strings.HasPrefix(owner, "network:") && !strings.HasPrefix(owner, "compute:") {
+	if !strings.Contains(owner, ":") {
 		return "", invalid("InvalidSubnetServiceType", "Subnet service type %v does not correspond to a valid device owner.", value)
 	}
 	return owner, nil

@@ -10,6 +10,7 @@ package sched
 
 import (
 	"container/list"
+	"slices"
 	"time"
 )
 
@@ -176,8 +177,11 @@ func (s *Scheduler[T]) Next(now time.Time) *Ticket[T] {
 	return t
 }
 
+// pickNeglected serves the class that has waited longest.
 func (s *Scheduler[T]) pickNeglected(now time.Time) *Ticket[T] {
-	for class := Interactive; class < classes; class++ {
+	order := [classes]Class{Interactive, Waiter, Refill, Cleanup}
+	slices.SortStableFunc(order[:], func(a, b Class) int { return s.served[a].Compare(s.served[b]) })
+	for _, class := range order {
 		neglected := now.Sub(s.served[class]) >= maxNeglect || class == Cleanup && s.sinceCleanup >= cleanupEvery-1
 		if s.queued[class] > 0 && neglected {
 			if t := s.pick(class, min(class, Waiter), now); t != nil {
