@@ -1,6 +1,6 @@
 // Package neutronfake is an in-memory OpenStack Neutron for tests. It answers
-// as Neutron 21 with ML2/OVN does, traps included, and a contract suite holds
-// it to that by sending the same requests to both.
+// as Neutron 21 or 26 with ML2/OVN does, traps included, and a contract suite
+// holds it to that by sending the same requests to both.
 //
 //	fake := neutronfake.Start(t)
 //	network := fake.AddNetwork(neutronfake.NetworkOpts{CIDRs: []string{"10.0.0.0/24"}})
