@@ -66,7 +66,6 @@ func (p *player) playAll(t *testing.T, steps []step) []answer {
 func compareAnswers(t *testing.T, steps []step, lab, fake []answer) {
 	for i, s := range steps {
 		want, got := lab[i], fake[i]
-		fmt.Printf("REC\t%s\t%s\n", s.where, want.outcome()) // TMP
 		if s.want != "" && s.want != want.outcome() {
 			t.Errorf("%s: %s\n\tthe lab answers %s", s.where, s.line, want.outcome())
 		}
