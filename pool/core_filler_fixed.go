@@ -39,8 +39,8 @@ func (f *filler) clearWay(p *keyedPool) {
 		case port.state == setAside, port.state == leased && c.releasing == nil && (c.granted || port.home == p):
 			f.refuseHeld(p, port)
 			return
-		case port.state == leased, port.fresh && port.singleUse && port.state != deleting:
-			// It is between owners. Look again once that is over.
+		case port.state == leased, port.fresh && port.state != deleting && (port.singleUse || port.home.waiters.Len() > 0):
+			// It is between owners, or on its way to one. Look again once that is over.
 			port.doomed = port.doomed || c != nil && c.releasing != nil
 			f.lookAgainAt(p)
 		default:

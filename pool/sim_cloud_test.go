@@ -272,6 +272,9 @@ func (c *simCloud) serve(call call) (err error) {
 		call.made, err = c.create(call.order, call.identity)
 	case *attachCall:
 		for _, port := range call.ports {
+			if p := c.port(port.Port.ID); p.vlan != 0 && p.host != call.target.Spec.Host {
+				return ErrConflict // Neutron puts no port on two trunks
+			}
 			seen, err := c.place(port.Handle, call.target.Spec.Host)
 			if err != nil {
 				return err
