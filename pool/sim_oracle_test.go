@@ -2,6 +2,7 @@ package pool
 
 import (
 	"bytes"
+	"errors"
 	"slices"
 )
 
@@ -81,7 +82,9 @@ func (p *pod) checkError(err error) {
 	switch {
 	case p.port != nil && p.port.deleted:
 	case p.isDeceived():
-		p.disowned = p.disowned || p.port != nil && p.storm && isAny(err, ErrUnknownOwner, ErrConflict)
+		// Without Held, an owner whose port was hidden may have got its name on a second one.
+		namedTwice := p.deception == hiddenPorts && !p.held && errors.Is(err, ErrConflict)
+		p.disowned = p.disowned || p.port != nil && (namedTwice || p.storm && isAny(err, ErrUnknownOwner, ErrConflict))
 	case err != nil && !isAny(err, allowed...):
 		p.violate("unexpected error: %s: %v", p.Owner, err)
 	}

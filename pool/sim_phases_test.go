@@ -18,9 +18,21 @@ func (a *actor) direct() {
 // eventually gives a state longestWait to come about. find says what is still wrong.
 func (a *actor) eventually(find func() string) {
 	for end := a.now.Add(longestWait); find() != ""; a.sleep(time.Second) {
+		a.confirmRealLoss()
 		if a.leader.checkLedger(); a.now.After(end) {
 			a.violate("%s", find())
 		}
+	}
+}
+
+// confirmRealLoss is the operator who finds that the brake is on for ports that
+// are indeed gone, as when the other of two leaders has drained them.
+func (a *actor) confirmRealLoss() {
+	guard := a.leader.core.guard
+	exists := func(s *suspicion) bool { return !a.cloud.port(s.port.ID).deleted }
+	if guard.brakes[lossOfPorts] != nil && !slices.ContainsFunc(guard.missing.order, exists) {
+		a.logf(a.name, "ConfirmLoss")
+		a.leader.step(func(core *core) { core.guard.confirmLoss() })
 	}
 }
 
