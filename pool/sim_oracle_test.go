@@ -82,8 +82,9 @@ func (p *pod) checkError(err error) {
 	switch {
 	case p.port != nil && p.port.deleted:
 	case p.isDeceived():
-		// Without Held, an owner whose port was hidden may have got its name on a second one.
-		namedTwice := p.deception == hiddenPorts && !p.held && errors.Is(err, ErrConflict)
+		// Without Held, an owner's name may be on a second port: its first was hidden,
+		// or the other leader wrote it. The guarantees leave both cases out.
+		namedTwice := !p.held && (errors.Is(err, ErrConflict) || p.deception == twoLeaders && errors.Is(err, ErrPortGone))
 		p.disowned = p.disowned || p.port != nil && (namedTwice || p.storm && isAny(err, ErrUnknownOwner, ErrConflict))
 	case err != nil && !isAny(err, allowed...):
 		p.violate("unexpected error: %s: %v", p.Owner, err)
