@@ -65,6 +65,9 @@ func (s *stage) attributes(networkID string) map[string]fields {
 func dirtyPorts(t *testing.T, s *stage) {
 	spec := s.newSpec("10.10.0.0/24")
 	dirts := s.dirts(s.OpenGroup())
+	if s.vm != nil {
+		delete(dirts, "VNIC type") // a subport stays bound while it is on its trunk
+	}
 	owners := slices.Sorted(maps.Keys(dirts))
 	s.useStore()
 	s.start()
