@@ -133,7 +133,7 @@ func (r *Request) normalize(cfg *Config) error {
 	case r.PortID == "" && r.isCustom():
 		return r.normalizeCustom(cfg)
 	case r.PortID == "":
-		return r.Spec.validate()
+		return r.validate()
 	case cfg.Held == nil:
 		return fmt.Errorf("%w request: PortID needs Config.Held, since a lent port's name is not ours to write", ErrInvalid)
 	case r.isCustom():
@@ -143,7 +143,7 @@ func (r *Request) normalize(cfg *Config) error {
 }
 
 func (r *Request) normalizeCustom(cfg *Config) error {
-	if err := r.Spec.validate(); err != nil {
+	if err := r.validate(); err != nil {
 		return err
 	}
 	if len(r.Addresses) > maxAddresses {

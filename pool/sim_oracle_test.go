@@ -17,7 +17,7 @@ func (p *pod) checkUnharmed() {
 	case port.deletedByIntruder:
 	case port.deleted:
 		p.violate("harmed pod: %s was deleted under %s", port.id, p.Owner)
-	case !p.held && port.name != p.Owner && (p.deception != twoLeaders || port.name != IdleName):
+	case !p.held && port.name != p.Owner:
 		p.violate("harmed pod: %s runs on %s, which Neutron records as %q", p.Owner, port.id, port.name)
 	case !slices.Contains(p.hosts, port.host):
 		p.violate("harmed pod: %s of %s is on host %q", port.id, p.Owner, port.host)
@@ -82,9 +82,8 @@ func (p *pod) checkError(err error) {
 	switch {
 	case p.port != nil && p.port.deleted:
 	case p.isDeceived():
-		// Without Held, an owner's name may be on a second port: its first was hidden,
-		// or the other leader wrote it. The guarantees leave both cases out.
-		namedTwice := !p.held && (errors.Is(err, ErrConflict) || p.deception == twoLeaders && errors.Is(err, ErrPortGone))
+		// Without Held, an owner whose port was hidden may have got its name on a second one.
+		namedTwice := !p.held && errors.Is(err, ErrConflict)
 		p.disowned = p.disowned || p.port != nil && (namedTwice || p.storm && isAny(err, ErrUnknownOwner, ErrConflict))
 	case err != nil && !isAny(err, allowed...):
 		p.violate("unexpected error: %s: %v", p.Owner, err)

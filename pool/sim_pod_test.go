@@ -133,9 +133,6 @@ func (p *pod) start() error {
 			ask = p.poll
 		}
 		lease, err := ask()
-		if err == nil && p.deception == twoLeaders && !p.held && p.cloud.port(lease.Port.ID).deleted {
-			return errImpatient // the guarantees need Held here; the pod cannot start, and gives up
-		}
 		if err == nil {
 			p.checkNewLease(lease)
 			p.port = p.cloud.port(lease.Port.ID)

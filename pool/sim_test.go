@@ -128,8 +128,8 @@ func newScenario(d dice) scenario {
 	case wrongRecord:
 		s.held, s.kills = true, max(1, s.kills)
 	case twoLeaders:
-		// The overlap must be shorter than the cool-down, and no write may be in doubt meanwhile.
-		s.config.CoolDown, s.faultRate, s.kills = simCallTimeout+time.Second, 0, 0
+		// The guarantees cover an overlap that has Held, is shorter than the cool-down, and has no write in doubt.
+		s.held, s.config.CoolDown, s.faultRate, s.kills = true, simCallTimeout+time.Second, 0, 0
 	case noDeception, hiddenPorts, wrongPrune:
 	}
 	return s

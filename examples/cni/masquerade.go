@@ -38,7 +38,7 @@ func masquerade(destinations []netip.Prefix) error {
 		chain := conn.AddChain(&nftables.Chain{
 			Table: table, Name: "postrouting", Type: nftables.ChainTypeNAT,
 			// After kube-proxy, which clears its own marks as it masquerades.
-			Hooknum: nftables.ChainHookPostrouting, Priority: nftables.ChainPriorityRef(*nftables.ChainPriorityNATSource + 1),
+			Hooknum: nftables.ChainHookPostrouting, Priority: new(*nftables.ChainPriorityNATSource + 1),
 		})
 		conn.FlushChain(chain)
 		add := func(conditions ...[]expr.Any) {
@@ -82,7 +82,7 @@ func addressedTo(prefix netip.Prefix) []expr.Any {
 
 func maskedEqual(mask, value []byte) []expr.Any {
 	return []expr.Any{
-		&expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: uint32(len(mask)), Mask: mask, Xor: make([]byte, len(mask))}, //nolint:gosec // at most 16
+		&expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: uint32(len(mask)), Mask: mask, Xor: make([]byte, len(mask))},
 		&expr.Cmp{Register: 1, Data: value},
 	}
 }

@@ -33,8 +33,7 @@ func (c *Client) SelectPage(ctx context.Context, query pool.PageQuery) (ports []
 	if query.Limit > 0 {
 		filters.Set("limit", strconv.Itoa(query.Limit))
 	}
-	markers := strings.Split(query.Cursor, ",")
-	for _, marker := range markers {
+	for marker := range strings.SplitSeq(query.Cursor, ",") {
 		if marker != "" {
 			filters.Set("marker", marker)
 		}

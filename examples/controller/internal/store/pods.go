@@ -51,7 +51,7 @@ func NewSpec(pod *corev1.Pod) v1.PodPortSpec {
 	return v1.PodPortSpec{Pod: reference, NodeName: pod.Spec.NodeName}
 }
 
-// AnnotationKeepAddress, in a StatefulSet's template, has each pod leave its ports to the next pod of its name.
+// AnnotationKeepAddress goes in a StatefulSet's template. Each pod then leaves its ports to the next pod of its name.
 const AnnotationKeepAddress = "portpool.portpool.github.io/keep-address"
 
 // KeepsAddress reports whether AnnotationKeepAddress is true.
