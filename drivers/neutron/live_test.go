@@ -38,7 +38,8 @@ func TestLiveRoutedPortFollowsItsHost(t *testing.T) {
 	t.Parallel()
 	c := livetest.New(t)
 	network := c.RoutedNetwork("10.62.1.0/30", "10.62.2.0/24")
-	checkRoutedMoves(t, newBackend(t, c.Admin), routedSite{
+	// Seeing a host's segments takes the admin role, and on Neutron 26 a profile takes service.
+	checkRoutedMoves(t, newBackend(t, c.User("admin", "service").Client()), routedSite{
 		networkID: network.ID, subnetIDs: network.SubnetIDs, hosts: []string{c.Host(0), c.Host(1), c.Host(2)},
 	})
 }

@@ -9,6 +9,8 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/roles"
 	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/users"
 	"github.com/stretchr/testify/require"
+
+	"github.com/portpool/portpool/drivers/cloud"
 )
 
 // User is a throw-away Keystone user.
@@ -61,4 +63,14 @@ func (u *User) ChangePassword() {
 	u.c.t.Helper()
 	u.Password = uuid.NewString()
 	require.NoError(u.c.t, users.Update(u.c.t.Context(), u.keystone, u.ID, users.UpdateOpts{Password: u.Password}).Err)
+}
+
+// Client logs the user in.
+func (u *User) Client() *gophercloud.ServiceClient {
+	u.c.t.Helper()
+	login := cloud.Credentials{AuthURL: u.AuthURL, UserID: u.ID, Password: u.Password, ProjectID: u.c.ProjectID}
+	client, err := login.Connect(u.c.t.Context())
+	require.NoError(u.c.t, err)
+	u.c.t.Cleanup(client.HTTPClient.CloseIdleConnections)
+	return client
 }
