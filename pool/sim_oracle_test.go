@@ -82,9 +82,10 @@ func (p *pod) checkError(err error) {
 	switch {
 	case p.port != nil && p.port.deleted:
 	case p.isDeceived():
-		// Without Held, an owner whose port was hidden may have got its name on a second one.
-		namedTwice := !p.held && errors.Is(err, ErrConflict)
-		p.disowned = p.disowned || p.port != nil && (namedTwice || p.storm && isAny(err, ErrUnknownOwner, ErrConflict))
+		// An owner may have got a second port: its name was on a hidden one, or it asked both
+		// leaders. Then the pod's port is set aside, and the error is about the other.
+		servedTwice := !p.held && errors.Is(err, ErrConflict) || p.deception == twoLeaders && errors.Is(err, ErrPortGone)
+		p.disowned = p.disowned || p.port != nil && (servedTwice || p.storm && isAny(err, ErrUnknownOwner, ErrConflict))
 	case err != nil && !isAny(err, allowed...):
 		p.violate("unexpected error: %s: %v", p.Owner, err)
 	}

@@ -62,6 +62,10 @@ type globalSection struct {
 }
 
 func (g globalSection) credentials() (Credentials, error) {
+	// Verifying would match the provider, and not verifying would match what was meant.
+	if yes, _ := strconv.ParseBool(g.TLSInsecure); yes && g.TLSInsecure != "true" {
+		return Credentials{}, fmt.Errorf("tls-insecure is %q, which the cloud provider reads as false; write true or false", g.TLSInsecure)
+	}
 	if g.TrustID != "" {
 		g.UserID, g.Password = cmp.Or(g.TrusteeID, g.UserID), cmp.Or(g.TrusteePassword, g.Password)
 		g.TenantID, g.TenantName = "", ""

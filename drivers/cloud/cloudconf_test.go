@@ -67,6 +67,7 @@ func TestAFaultyCloudConfIsRefusedWithItsCause(t *testing.T) {
 	isolate(t)
 	for text, cause := range map[string]string{
 		"[Global]\nsecret-name = login":                     "auth-url is not set",
+		"[Global]\ntls-insecure=True":                       "tls-insecure",
 		"[Global]\npassword = \"s3cret":                     "2:12",
 		"[Global]\nuse-clouds=true\nclouds-file=gone.yaml":  "use-clouds: open gone.yaml",
 		strings.Replace(cloudConf, "tenant-name", "foo", 1): "without a project",
