@@ -82,7 +82,8 @@ func poolID(value any) (any, error) {
 
 func parseServiceType(value any) (string, error) {
 	owner, _ := value.(string)
-	if !strings.Contains(owner, ":") {
+	// Neutron means to allow the prefix "compute:", but allows each of its letters.
+	if !strings.HasPrefix(owner, "network:") && !strings.HasPrefix(owner, "neutron:") && strings.IndexAny(owner, "compute:") != 0 {
 		return "", invalid("InvalidSubnetServiceType", "Subnet service type %v does not correspond to a valid device owner.", value)
 	}
 	return owner, nil

@@ -56,11 +56,11 @@ func (t *trunk) entries(withMACs bool) []subportEntry {
 	})
 }
 
-// trunkDetails is how a parent port shows its trunk. Before release 26, listings leave the MACs out.
+// trunkDetails is how a parent port shows its trunk. Listings leave the MACs out.
 type trunkDetails struct{ trunk *trunk }
 
 func (d trunkDetails) seenBy(v view) any {
-	return object{"trunk_id": d.trunk.id, "sub_ports": d.trunk.entries(!v.listing || v.features.cover(since26))}
+	return object{"trunk_id": d.trunk.id, "sub_ports": d.trunk.entries(!v.listing)}
 }
 
 func subportEntries(value any) (any, error) {

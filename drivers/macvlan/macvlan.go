@@ -4,6 +4,7 @@
 // A pod's port only reserves an address and a MAC. These become an allowed address
 // pair of the VM's port, and the pod gets a macvlan interface on the VM's NIC. So:
 //
+//   - It suits ML2/OVS. OVN may drop a pod's traffic, because two ports have its MAC.
 //   - The security groups of the VM's port filter its pods, and their own have no effect.
 //   - A VM takes as many addresses as Neutron's max_allowed_address_pair, by default 10.
 //     One more is [pool.ErrNoVLANs].

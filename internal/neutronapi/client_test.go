@@ -92,6 +92,7 @@ func TestAnswersAreClassifiedByType(t *testing.T) {
 		"other conflict":   {409, neutronError("PortBound", "no"), pool.ErrConflict},
 		"this port":        {404, neutronError("PortNotFound", "Port p1 could not be found."), pool.ErrPortGone},
 		"another port":     {404, neutronError("PortNotFound", "Port p2 could not be found."), pool.ErrNotFound},
+		"hidden by policy": {404, neutronError("HTTPNotFound", "The resource could not be found."), nil},
 		"missing group":    {404, neutronError("SecurityGroupNotFound", "p1"), pool.ErrNotFound},
 		"proxy's 404":      {404, "no route to p1", nil},
 		"proxy's 400":      {400, "<html>Maintenance</html>", nil},

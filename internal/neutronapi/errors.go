@@ -146,6 +146,8 @@ func (r call) kindOf(failure *pool.CallError) error {
 		return nil
 	case status >= 400 && status < 500 && failure.Type == "":
 		return nil // Neutron's refusals have a type, so this is a gateway's, which passed nothing on
+	case failure.Type == "HTTPNotFound" && r.port != "" && r.path[len(r.path)-1] == r.port:
+		return nil // the port exists, and policy hides it, as a worker that has only just started does
 	case status == http.StatusForbidden:
 		return pool.ErrForbidden
 	case status == http.StatusNotFound:

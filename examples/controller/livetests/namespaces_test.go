@@ -17,7 +17,7 @@ import (
 
 func TestLiveNamespacesNetworkIsPrewarmedAndGoesWithIt(t *testing.T) {
 	k := labtest.New(t)
-	prefixes := k.Add("subnetpools", "subnetpool", livetest.Fields{"prefixes": []string{"10.80.0.0/16"}, "default_prefixlen": 26})
+	prefixes := k.Add("subnetpools", "subnetpool", livetest.Fields{"name": k.Name, "prefixes": []string{"10.80.0.0/16"}, "default_prefixlen": 26})
 	router := k.Add("routers", "router", livetest.Fields{})
 	hosts := []string{k.Node(k.Host(0)).Name, k.Node(k.Host(1)).Name}
 	c := k.StartController(onDemand("--prewarm=1", "--project", k.ProjectID, "--namespace-subnet-pool", prefixes, "--namespace-router", router)...)
