@@ -24,7 +24,7 @@ var safeguards = []safeguard{
 	{"orphans", "core_filler_unconfirmed.go", "f.importer.importPort(seen, found)", "if f.phase != PhaseRunning { f.importer.importPort(seen, found) }"},
 	{"regrouping", "core_lessor_serve.go", "p.hasGroups(filter) && ", ""},
 	{"scrubbing", "core_classify.go", "change.Scrub = len(differs) > 0", ""},
-	{"changed since", "core_reconciler_sweep.go", "case !p.changedSince(s.began):", "default:"},
+	{"changed since", "core_port.go", "p.pins > 0 || p.revision > tick", "false"},
 	{"tombstones", "core_ledger.go", "l.tombstones[p.ID] = l.now", ""},
 	{"headroom", "internal/plan/supply.go", "min(want, max(1, free/2))", "want"},
 	{"reclaiming", "core_filler_shortage.go", "f.reclaim(s, short-freeing)", ""},

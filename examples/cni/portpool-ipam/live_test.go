@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/containernetworking/cni/libcni"
+	"github.com/containernetworking/cni/pkg/invoke"
 	"github.com/containernetworking/cni/pkg/types"
 	current "github.com/containernetworking/cni/pkg/types/100"
 	"github.com/stretchr/testify/assert"
@@ -36,7 +37,9 @@ func newNode(t *testing.T) *node {
 	c.Member()
 	output, err := exec.CommandContext(t.Context(), "go", "build", "-o", filepath.Join(dir, "portpool-ipam")).CombinedOutput()
 	require.NoError(t, err, "%s", output)
-	n := &node{Cloud: c, t: t, network: c.Network("10.52.0.0/24"), cni: libcni.NewCNIConfigWithCacheDir([]string{dir}, dir, nil)}
+	// Left nil, this is filled in by the first call, which races with the others.
+	runner := &invoke.DefaultExec{RawExec: &invoke.RawExec{Stderr: os.Stderr}}
+	n := &node{Cloud: c, t: t, network: c.Network("10.52.0.0/24"), cni: libcni.NewCNIConfigWithCacheDir([]string{dir}, dir, runner)}
 	text, err := json.Marshal(livetest.Fields{"cniVersion": "1.1.0", "name": "pods", "plugins": []livetest.Fields{{
 		"type": "portpool-ipam",
 		"ipam": livetest.Fields{"id": c.Name, "cloud": os.Getenv("LAB_MEMBER_CLOUD"), "subnets": n.network.SubnetIDs, "lockDir": dir},
