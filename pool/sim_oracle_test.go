@@ -91,6 +91,18 @@ func (p *pod) checkError(err error) {
 	}
 }
 
+// checkReport fails on a finding about a lease when nothing has gone wrong.
+func (s *sim) checkReport(report Report) {
+	if s.intruder || s.deception != noDeception || s.faultRate > 0 || s.kills > 0 {
+		return
+	}
+	for _, f := range report.Findings {
+		if f.Owner != "" {
+			s.violate("false alarm: %s of %s: %s", f.PortID, f.Owner, f.Detail)
+		}
+	}
+}
+
 func (s *sim) refusals() []error {
 	allowed := []error{errKilled, errImpatient, ErrDrained}
 	if s.quota < 100 {

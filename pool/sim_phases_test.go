@@ -96,10 +96,21 @@ func (a *actor) operate() {
 		case 3, 4:
 			_ = a.prune(a.patience())
 		default:
-			_ = a.call("Reconcile", a.patience(), func(c simCall) error {
-				return c.do(func(core *core) *future { return &core.reconciler.reconcile(false, nil).future })
-			})
+			a.reconcile()
 		}
+	}
+}
+
+func (a *actor) reconcile() {
+	var r *result[Report]
+	err := a.call("Reconcile", a.patience(), func(c simCall) error {
+		return c.do(func(core *core) *future {
+			r = core.reconciler.reconcile(false, nil)
+			return &r.future
+		})
+	})
+	if err == nil {
+		a.checkReport(r.value)
 	}
 }
 
