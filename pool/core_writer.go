@@ -87,12 +87,12 @@ func (w *writer) update(wr write, change Change, attributes *Attributes) operati
 					w.updated(p, change, attributes)
 				case !mayStillLand(err):
 					p.groupsUnsure = wasUnsure
-					w.failed(p, err)
+					err = w.failed(p, err)
 				case attributes == nil && change == Change{Tags: change.Tags}:
 					// Should it land late, it writes the tags that every port has.
 				default:
 					p.groupsLate = p.groupsLate || change.Filter != nil
-					w.failed(p, err)
+					err = w.failed(p, err)
 				}
 				done(err)
 			}}
@@ -119,14 +119,20 @@ func (w *writer) updated(p *port, change Change, attributes *Attributes) {
 	}
 }
 
-func (w *writer) failed(p *port, err error) {
+// failed records a write's error, and returns it as the writer's caller should take it.
+func (w *writer) failed(p *port, err error) error {
 	switch {
+	case errors.Is(err, ErrPortGone) && p.state == leased && p.claim.isHeld():
+		// Credentials that have lost a role get the same answer, so the write is retried until the guard knows.
+		w.markMissing(p)
+		return fmt.Errorf("port %s was not found, and is being looked for", p.ID)
 	case errors.Is(err, ErrPortGone):
 		w.tombstone(p)
 	case mayStillLand(err):
 		p.tainted = true
 		w.expectLateWrite()
 	}
+	return err
 }
 
 // bind makes one attempt at a placement. If Neutron accepts it but cannot bind,
@@ -143,7 +149,7 @@ func (w *writer) bind(wr write, to Placement, defect *error) operation {
 			return &job{call: call, apply: func(err error) {
 				if err != nil {
 					p.hostUnsure = p.hostUnsure || mayStillLand(err)
-					w.failed(p, err)
+					err = w.failed(p, err)
 				} else if w.bound(p, &call.seen); defect != nil {
 					*defect = call.seen.Defect
 				}

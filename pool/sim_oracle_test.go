@@ -103,6 +103,16 @@ func (s *sim) checkReport(report Report) {
 	}
 }
 
+// checkEvent fails if a mass loss is believed, since a controller evicts the pod of a port that is gone.
+func (s *sim) checkEvent(event Event) {
+	if event.Kind != EventPortGone || !s.weather.massLoss {
+		return
+	}
+	if port := s.cloud.port(event.PortID); port.user != nil && !port.deleted {
+		s.violate("false alarm: %s of %s is reported gone", port.id, port.user.Owner)
+	}
+}
+
 func (s *sim) refusals() []error {
 	allowed := []error{errKilled, errImpatient, ErrDrained}
 	if s.quota < 100 {

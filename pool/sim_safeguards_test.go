@@ -31,6 +31,7 @@ var safeguards = []safeguard{
 	{"lent ports", "core_lessor_release.go", "case !p.origin.isOurs():", "case false:"},
 
 	{"second look", "core.go", "c.guard.suspect(p)", "c.tombstone(p)"},
+	{"second look after a write", "core_writer.go", "w.markMissing(p)", "w.tombstone(p)"},
 	{"ports that come back", "core_ledger.go", "l.lost[p.ID] = c", ""},
 	{"brake on missing ports", "core_guard_missing.go", "ports >= massLoss && ", "false && "},
 	{"own writes despite lag", "core_classify.go", " || !p.hasGroups(filter)", ""},

@@ -72,6 +72,7 @@ func (p *process) step(f func(*core)) {
 	}
 	for _, event := range out.events {
 		p.tally[string(event.Kind)]++
+		p.checkEvent(event)
 	}
 	for _, b := range p.blocked {
 		if slices.Contains(out.finished, b.on) {
@@ -105,8 +106,7 @@ func isInterruption(err error) bool { return isAny(err, errKilled, errImpatient)
 // call runs f once the Manager has recovered. A patience of 0 sets no deadline.
 func (a *actor) call(what string, patience time.Duration, f func(simCall) error) (err error) {
 	c := simCall{actor: a, to: a.leader}
-	if a.deposed != nil && (!a.held || a.chance(0.6)) {
-		// Where names are the record, a successor hands out rested ports at once, so only one may serve.
+	if a.deposed != nil && a.chance(0.6) {
 		c.to = a.deposed
 	}
 	if patience > 0 {

@@ -89,6 +89,8 @@ const (
 	simReconcile   = 15 * time.Second
 	// longestWait is how long anything may take once all is well.
 	longestWait = 90 * time.Second
+	// crowd is a number of pods that is enough for a mass loss.
+	crowd = 32
 )
 
 // scenario is all that a seed decides before the clock starts.
@@ -120,7 +122,7 @@ func newScenario(d dice) scenario {
 		CallTimeout: simCallTimeout, SettleTimeout: 10 * time.Second, ReconcileEvery: simReconcile, TurnTTL: 10 * time.Second,
 	}
 	if s.deception != noDeception && d.chance(0.12) {
-		s.pods, s.quota, s.addresses, s.vlans = 20, 999, 200, 99 // enough for a mass loss
+		s.pods, s.quota, s.addresses, s.vlans = crowd, 999, 200, 99
 	}
 	switch s.deception {
 	case laggingReads:

@@ -16,6 +16,8 @@ type weather struct {
 	killed    int
 	// backup is the record as it was a while ago.
 	backup []Holding
+	// massLoss makes every answer of the deception empty, which only the brake withstands.
+	massLoss bool
 	// pruneDeceived says that the Prune under way has had its wrong answer.
 	pruneDeceived bool
 }
@@ -136,6 +138,10 @@ func (s *sim) record() (holdings []Holding) {
 // shows its use, it may leave running pods out of any number of answers.
 func (p *process) readRecord() []Holding {
 	switch {
+	case p.deception == wrongRecord && p.weather.massLoss:
+		p.deceived = true
+		p.tally["wrong answers"]++
+		return nil
 	case p.deception != wrongRecord || !p.storm || p.chance(0.3):
 		return p.record()
 	case !p.deceived && p.chance(0.3):
@@ -159,7 +165,7 @@ func (p *process) listLive() (owners []string) {
 	first := wrong && !p.weather.pruneDeceived && p.chance(0.7)
 	p.weather.pruneDeceived = p.weather.pruneDeceived || first
 	for _, pod := range p.living {
-		if first || wrong && !p.nested && pod.port != nil && pod.port.active && pod.isSettled() {
+		if first || wrong && p.weather.massLoss || wrong && !p.nested && pod.port != nil && pod.port.active && pod.isSettled() {
 			p.tally["wrong answers"]++
 		} else {
 			owners = append(owners, pod.Owner)
@@ -171,6 +177,8 @@ func (p *process) listLive() (owners []string) {
 // deceive runs the deceptions that come and go with the clock.
 func (a *actor) deceive() {
 	a.sleep(a.upTo(stormLength / 2))
+	a.weather.massLoss = len(a.record()) >= crowd*3/4
+	defer func() { a.weather.massLoss = false }()
 	switch a.deception {
 	case hiddenPorts:
 		a.logf("neutron", "HIDES ALL PORTS")
@@ -183,7 +191,12 @@ func (a *actor) deceive() {
 		a.logf("neutron", "SHOWS THEM AGAIN")
 		a.weather.hidden = false
 	case wrongRecord:
-		a.weather.backup = a.record()
+		if a.weather.backup = a.record(); a.weather.massLoss {
+			a.leader.restart()
+			a.sleep(stormLength / 2)
+		}
+	case wrongPrune:
+		a.sleep(stormLength / 2)
 	case twoLeaders:
 		a.tally["overlaps"]++
 		a.deposed = a.leader
@@ -191,7 +204,7 @@ func (a *actor) deceive() {
 		a.sleep(a.upTo(simCallTimeout))
 		a.deposed.kill()
 		a.deposed = nil
-	case noDeception, laggingReads, wrongPrune:
+	case noDeception, laggingReads:
 	}
 }
 
