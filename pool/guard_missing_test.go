@@ -1,6 +1,7 @@
 package pool_test
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"testing"
@@ -33,6 +34,23 @@ func TestHiddenPortsPutTheBrakeOnUntilTheyAreBack(t *testing.T) {
 		r.assertUnharmed(pods)
 		r.assertHolds(pods...)
 		r.assertNoLeak()
+	})
+}
+
+func TestWriteToAHiddenPortWaitsUntilItIsBack(t *testing.T) {
+	inEachMode(t, func(t *testing.T, r *rig) {
+		r.start()
+		pods, group := r.runPods("pod", 12), r.addGroup()
+		r.pass(time.Minute)
+
+		show := r.hidePorts()
+		changed := r.background(func(ctx context.Context) error { return r.SetSecurityGroups(ctx, pods[0].Owner, []string{group}) })
+		r.pass(20 * time.Second)
+		show()
+
+		require.NoError(t, <-changed)
+		assert.Equal(t, []string{group}, r.port(pods[0].Port.ID).SecurityGroupIDs)
+		assert.Empty(t, r.eventsOf(pool.EventPortGone))
 	})
 }
 

@@ -39,15 +39,17 @@ var safeguards = []safeguard{
 	{"second read of the record", "core_guard_inherited.go", "case g.namesAreRecord():", "case true:"},
 	{"plugged ports", "core_guard_inherited.go", "case g.isPlugged(p, seen):", "case false:"},
 	{"brake on missing records", "core_guard_inherited.go", "isMassLoss(n, n+leases)", "isMassLoss(0, leases)"},
-	{"names of inherited ports", "core_guard_inherited.go", "g.namesAreRecord() && isOurs && ", "false && "},
 	{"quarantine", "core_ledger.go", "l.wait(p, quarantined, l.cfg.CoolDown)", "l.wait(p, quarantined, 0)"},
 	{"second list for Prune", "core_guard_prune.go", "if len(p.unlisted) == 0 {", "if true {"},
 	{"plugged ports in Prune", "core_guard_prune.go", "case g.isPlugged(c.port, shown.byID[c.port.ID]):", "case false:"},
 	{"brake on missing owners", "core_guard_prune.go", "isMassLoss(unproven, len(g.claims))", "false"},
 }
 
+// inheritedNames helps when leaders overlap without Held. The guarantees leave that out, and so does the simulation.
+var inheritedNames = safeguard{"names of inherited ports", "core_guard_inherited.go", "g.namesAreRecord() && isOurs && ", "false && isOurs && "}
+
 func TestSafeguardsAreWhereTheirEditsExpect(t *testing.T) {
-	for _, s := range safeguards {
+	for _, s := range append(safeguards, inheritedNames) {
 		source, err := os.ReadFile(s.file)
 		require.NoError(t, err)
 		assert.Equal(t, 1, strings.Count(string(source), s.with), "%s has changed, and the edit of %q must follow", s.file, s.with)
@@ -60,17 +62,22 @@ func TestSimulationFailsWithoutEachSafeguard(t *testing.T) {
 	}
 	for _, s := range safeguards {
 		t.Run(s.name, func(t *testing.T) {
-			out, _ := exec.CommandContext(t.Context(), "go", "test", "-vet=off", "-overlay", s.overlay(t), ".",
+			out, _ := exec.CommandContext(t.Context(), "go", "test", "-vet=off", "-overlay", s.overlay(t, "sim_"), ".",
 				"-run", "TestSimulation$", "-seeds", "20000").CombinedOutput()
 			caught := regexp.MustCompile(`seed \d+ .* broke a guarantee: .*`).Find(out)
 			require.NotNil(t, caught, "no seed noticed:\n%s", out)
 			t.Logf("%s", caught)
 		})
 	}
+	t.Run(inheritedNames.name, func(t *testing.T) {
+		const test = "TestLeadersThatOverlapHarmNoPod"
+		out, _ := exec.CommandContext(t.Context(), "go", "test", "-vet=off", "-overlay", inheritedNames.overlay(t, ""), ".", "-run", test).CombinedOutput()
+		assert.Contains(t, string(out), "--- FAIL: "+test)
+	})
 }
 
-// overlay makes the edit, and leaves out the other tests so that the build is quick.
-func (s safeguard) overlay(t *testing.T) (path string) {
+// overlay makes the edit, and keeps only the test files with a prefix so that the build is quick.
+func (s safeguard) overlay(t *testing.T, prefix string) (path string) {
 	source, err := os.ReadFile(s.file)
 	require.NoError(t, err)
 	edited, path := filepath.Join(t.TempDir(), "edited.go"), filepath.Join(t.TempDir(), "overlay.json")
@@ -80,7 +87,7 @@ func (s safeguard) overlay(t *testing.T) (path string) {
 	tests, err := filepath.Glob("*_test.go")
 	require.NoError(t, err)
 	for _, file := range tests {
-		if !strings.HasPrefix(file, "sim_") {
+		if !strings.HasPrefix(file, prefix) {
 			replace[file] = ""
 		}
 	}
