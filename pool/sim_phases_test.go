@@ -153,12 +153,16 @@ func (a *actor) comeToRest() {
 	a.pruneTheDead()
 }
 
-// pruneTheDead confirms the loss if the brake is on. Among subports it may be so
-// by mistake: after many pods went without a Release, or many ports were idle at a restart.
 func (a *actor) pruneTheDead() {
 	if err := a.prune(longestWait); err != nil && !errors.Is(err, ErrNotReady) {
 		a.violate("unexpected error: Prune: %v", err)
 	}
+	a.liftMistakenBrake()
+}
+
+// liftMistakenBrake confirms the loss if the brake is on. Among subports it may be so
+// by mistake: after many pods went without a Release, or many ports were idle at a restart.
+func (a *actor) liftMistakenBrake() {
 	if err := a.leader.core.guard.brakeErr(); err != nil && !a.nested {
 		a.violate("stuck brake: %v", err)
 	} else if err != nil {
@@ -192,6 +196,7 @@ func (a *actor) fillUp() {
 
 // clearOut shows leaks: Drain deletes every unleased port that the Manager knows.
 func (a *actor) clearOut() {
+	a.liftMistakenBrake()
 	a.eachPod(func(p *pod) { p.end(true) })
 	// A port that was set aside is freed at the guard's next look.
 	a.eventually(func() string {

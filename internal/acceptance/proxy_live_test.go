@@ -20,8 +20,8 @@ import (
 	"github.com/portpool/portpool/pool"
 )
 
-// It is not parallel, since it keeps Neutron busy for a quarter of an hour.
-func TestLiveRestartRecoversThroughAProxyThatCutsAWholeListingShort(t *testing.T) {
+// It is not parallel, since it keeps Neutron busy for half an hour.
+func TestLiveSoakRestartRecoversThroughAProxyThatCutsAWholeListingShort(t *testing.T) {
 	const ports = 2000
 	s, c := newLiveStage(t)
 	c = c.Project(ports)

@@ -101,7 +101,7 @@ func TestLiveRunsAtOnceGetDifferentAddresses(t *testing.T) {
 }
 
 // It takes 40 minutes, nearly all asleep.
-func TestLiveFortyCyclesLeaveFewPorts(t *testing.T) {
+func TestLiveSoakFortyCyclesLeaveFewPorts(t *testing.T) {
 	const cycles, pause = 40, 30 * time.Second
 	if deadline, ok := t.Deadline(); ok && time.Until(deadline) < 3*cycles*pause {
 		t.Skip("needs -timeout 70m")
