@@ -197,7 +197,8 @@ func TestLoadTagsThatKeepFailingChurnNoPortsAndAreNamedAsTheCause(t *testing.T) 
 				assert.LessOrEqual(t, len(r.ports()), r.cfg.Batch)
 
 				r.fake.ClearFaults()
-				assert.Less(t, r.crowd("later").burst(1, r.spec).longestWait(), 10*time.Second)
+				// The ports are by now tried again only every 30 seconds, give or take a quarter.
+				assert.Less(t, r.crowd("later").burst(1, r.spec).longestWait(), 45*time.Second)
 				r.assertAccountedFor()
 			})
 		})
