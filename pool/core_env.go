@@ -30,6 +30,7 @@ type env struct {
 
 	calls      *sched.Scheduler[planner]
 	callCounts []CallCount
+	warmUp     warmUp
 	out        effects
 }
 

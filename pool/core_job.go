@@ -212,6 +212,7 @@ func (e *env) complete(j *job, err error) {
 		e.calls.Done(j.ticket, outcomeOf(err), e.now)
 		e.calls.Pause(e.now.Add(pause))
 		e.countCall(j.call.op(), err)
+		err = e.warmUp.excuse(err, e.now)
 	}
 	j.apply(err)
 	switch {

@@ -273,3 +273,28 @@ func TestMemberIsToldWhichRightBareMetalNeeds(t *testing.T) {
 		assert.ErrorContains(t, err, "binding:host_id")
 	})
 }
+
+func TestDenialJustAfterAnOutageIsTriedAgain(t *testing.T) {
+	onEachDriver(t, func(t *testing.T, r *rig) {
+		r.fake.Inject(neutronfake.OpCreatePort, 2, neutronfake.Fault{Status: http.StatusServiceUnavailable})
+		r.fake.Inject(neutronfake.OpCreatePort, 2, neutronfake.Fault{Status: http.StatusForbidden})
+		r.start()
+
+		r.ask("a", r.spec).lease()
+
+		r.assertNoLeak()
+	})
+}
+
+func TestDenialThatOutlastsNeutronsWarmUpFailsTheCaller(t *testing.T) {
+	onEachDriver(t, func(t *testing.T, r *rig) {
+		r.fake.Inject(neutronfake.OpCreatePort, 2, neutronfake.Fault{Status: http.StatusServiceUnavailable})
+		r.fake.Inject(neutronfake.OpCreatePort, neutronfake.Always, neutronfake.Fault{Status: http.StatusForbidden})
+		r.start()
+
+		call := r.ask("a", r.spec)
+
+		require.ErrorIs(t, call.result(), pool.ErrForbidden)
+		assert.Less(t, call.took, 20*time.Second)
+	})
+}
