@@ -33,7 +33,7 @@ func labRelease(t *testing.T) neutronfake.Release {
 // labPlayer also returns how to set a fake up like the lab.
 func labPlayer(t *testing.T) (*player, site) {
 	c := livetest.New(t)
-	c.RequireLab()
+	c.RequireBackend("ovn") // the backend that the fake plays
 	like := stockSite(labRelease(t))
 	like.Run, like.Hosts, like.Physnets = c.Name, []string{c.Host(0), c.Host(1), c.Host(2)}, strings.Fields(os.Getenv("LAB_PHYSNETS"))
 
