@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"strings"
 
 	"github.com/containernetworking/plugins/pkg/netlinksafe"
 	"github.com/containernetworking/plugins/pkg/ns"
@@ -52,11 +53,16 @@ func (n node) plug(ctx context.Context, netns string, p port) error {
 	if err := n.addLink(pod, p); err != nil {
 		return err
 	}
+	if p.inVM() {
+		return pod.Do(func(ns.NetNS) error {
+			if err := renameLink(p.provisionalName(), p.Name); err != nil {
+				return fmt.Errorf("name the interface %s: %w", p.Name, err)
+			}
+			return configure(p)
+		})
+	}
 	if err := pod.Do(func(ns.NetNS) error { return configure(p) }); err != nil {
 		return err
-	}
-	if p.inVM() {
-		return nil
 	}
 	userspace, err := n.ovs.addPort(ctx, p)
 	if err != nil || !userspace {
@@ -65,7 +71,11 @@ func (n node) plug(ctx context.Context, netns string, p port) error {
 	return pod.Do(func(ns.NetNS) error { return computeChecksums(p.Name) })
 }
 
-// addLink makes the pod's interface right in its namespace, so that its name cannot clash on the node.
+// provisionalName is what an interface in a VM is made with. Older kernels refuse
+// a name that the node has, such as eth0, even for another namespace.
+func (p port) provisionalName() string { return "pp" + strings.ReplaceAll(p.MAC, ":", "") }
+
+// addLink makes the pod's interface right in its namespace, so that it goes with that.
 func (n node) addLink(pod ns.NetNS, p port) error {
 	mac, err := net.ParseMAC(p.MAC)
 	if err != nil {
@@ -87,7 +97,7 @@ func (n node) addLink(pod ns.NetNS, p port) error {
 		if limit := trunk.Attrs().MTU; p.MTU > limit {
 			return fmt.Errorf("the network's MTU, %d, is above the %d of %s", p.MTU, limit, n.trunkInterface)
 		}
-		attrs.Name, attrs.HardwareAddr, attrs.Namespace = p.Name, mac, netlink.NsFd(pod.Fd())
+		attrs.Name, attrs.HardwareAddr, attrs.Namespace = p.provisionalName(), mac, netlink.NsFd(pod.Fd())
 		attrs.ParentIndex = trunk.Attrs().Index
 		if link = (&netlink.Vlan{LinkAttrs: attrs, VlanId: p.VLAN}); p.Macvlan {
 			link = &netlink.Macvlan{LinkAttrs: attrs, Mode: netlink.MACVLAN_MODE_BRIDGE}
@@ -121,7 +131,8 @@ func (n node) unplug(ctx context.Context, netns string, p port) error {
 	}
 	err := ns.WithNetNSPath(netns, func(ns.NetNS) error {
 		// An ADD that failed because the name was taken must leave that interface alone.
-		return deleteLink(p.Name, func(link netlink.Link) bool { return link.Attrs().HardwareAddr.String() == p.MAC })
+		ours := func(link netlink.Link) bool { return link.Attrs().HardwareAddr.String() == p.MAC }
+		return errors.Join(deleteLink(p.Name, ours), deleteLink(p.provisionalName(), ours))
 	})
 	if errors.As(err, new(ns.NSPathNotExistErr)) || errors.As(err, new(ns.NSPathNotNSErr)) {
 		return nil // the interface went with its namespace
@@ -147,6 +158,14 @@ func interfaceWithAddress(address string) (string, error) {
 		}
 	}
 	return "", fmt.Errorf("no interface has the address %s", address)
+}
+
+func renameLink(from, to string) error {
+	link, err := netlinksafe.LinkByName(from)
+	if err != nil {
+		return err
+	}
+	return netlink.LinkSetName(link, to)
 }
 
 func deleteLink(name string, ours func(netlink.Link) bool) error {
