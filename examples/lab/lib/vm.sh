@@ -3,7 +3,7 @@
 
 readonly VM_PACKAGES=(qemu-system-x86 busybox-static kmod)
 readonly VM_KERNEL=linux-image-cloud-amd64
-readonly VM_MODULES=(virtio_pci virtio_net 8021q)
+readonly VM_MODULES=(virtio_pci virtio_net 8021q veth)
 # Where a VM reaches the lab's Kubernetes API, through its second NIC.
 readonly VM_KUBE_ADDRESS=10.0.2.100:6443
 
