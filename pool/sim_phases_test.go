@@ -162,13 +162,19 @@ func (a *actor) pruneTheDead() {
 
 // liftMistakenBrake confirms the loss if the brake is on. Among subports it may be so
 // by mistake: after many pods went without a Release, or many ports were idle at a restart.
+// On bare metal it must lift by itself, once the Manager has seen such ports go DOWN.
 func (a *actor) liftMistakenBrake() {
-	if err := a.leader.core.guard.brakeErr(); err != nil && !a.nested {
-		a.violate("stuck brake: %v", err)
-	} else if err != nil {
+	if a.nested && a.leader.core.guard.brakeErr() != nil {
 		a.logf(a.name, "ConfirmLoss")
 		a.leader.step(func(core *core) { core.guard.confirmLoss() })
+		return
 	}
+	a.eventually(func() string {
+		if err := a.leader.core.guard.brakeErr(); err != nil {
+			return "stuck brake: " + err.Error()
+		}
+		return ""
+	})
 }
 
 // fillUp has new pods take whatever the Manager thinks is free. Nobody gives a
