@@ -130,7 +130,7 @@ func (c *cluster) awaitRest(idle int) {
 	leader := c.awaitLeader()
 	c.await("the pools are at rest", func() bool {
 		var status pooladmin.Status
-		require.NoError(c.t, json.Unmarshal([]byte(c.kubectl(system, "exec", leader, "--", "poolctl", "status", "--json")), &status))
+		require.NoError(c.t, json.Unmarshal([]byte(c.kubectl(system, "exec", leader, "--", "poolctl", "show", "--json")), &status))
 		have := 0
 		for _, p := range status.Pools {
 			if p.Ports != (pooladmin.Counts{Idle: p.Ports.Idle, Leased: p.Ports.Leased}) {
