@@ -157,11 +157,12 @@ func (r *scaleResult) measure(b *testing.B, hosts int) {
 	m, stop := runManager(b, c.backend, c.config())
 	defer stop()
 	r.recoverMS = append(r.recoverMS, millisSince(start))
-	require.Equal(b, pool.Counts{Leased: 30 * hosts, Idle: 5 * hosts}, m.Stats().Ports)
-	require.Zero(b, c.backend.writes.Load(), "recovery only lists")
+	// Recovered ports turn idle once they have been inspected, which Prewarm waits for.
 	for _, spec := range c.specs {
 		require.NoError(b, m.Prewarm(b.Context(), spec, 5))
 	}
+	require.Equal(b, pool.Counts{Leased: 30 * hosts, Idle: 5 * hosts}, m.Stats().Ports)
+	require.Zero(b, c.backend.writes.Load(), "recovery only lists")
 	r.heap = append(r.heap, liveHeap()-heap)
 	r.goroutines = append(r.goroutines, float64(runtime.NumGoroutine()-goroutines))
 

@@ -142,8 +142,11 @@ func (l *ledger) markPool(p *keyedPool) {
 	}
 }
 
+// takeDirtyPools returns a slice that is good until the next call, which reuses it.
 func (l *ledger) takeDirtyPools() []*keyedPool {
-	pools := take(&l.dirtyPools)
+	clear(l.takenPools)
+	pools := l.dirtyPools
+	l.dirtyPools, l.takenPools = l.takenPools[:0], pools
 	for _, p := range pools {
 		p.dirty = false
 	}

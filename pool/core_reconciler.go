@@ -138,7 +138,8 @@ func (r *reconciler) startFirst() {
 }
 
 func (r *reconciler) startNext() {
-	if r.queue = r.queue[1:]; len(r.queue) > 0 {
+	// Delete clears the slot, which would else keep the whole listing in memory.
+	if r.queue = slices.Delete(r.queue, 0, 1); len(r.queue) > 0 {
 		r.startFirst()
 	}
 }
