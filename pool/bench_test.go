@@ -228,6 +228,6 @@ func recoverOnTheFake(b *testing.B, hosts int) float64 {
 	m, stop := runManager(b, backend, cfg)
 	defer stop()
 	took := millisSince(start)
-	require.Equal(b, pool.Counts{Leased: 30 * hosts, Idle: 5 * hosts}, m.Stats().Ports)
+	require.Equal(b, pool.Counts{Leased: 30 * hosts, Cooling: 5 * hosts}, m.Stats().Ports)
 	return took
 }
