@@ -280,8 +280,10 @@ func TestDenialJustAfterAnOutageIsTriedAgain(t *testing.T) {
 		r.fake.Inject(neutronfake.OpCreatePort, 2, neutronfake.Fault{Status: http.StatusForbidden})
 		r.start()
 
-		r.ask("a", r.spec).lease()
+		call := r.ask("a", r.spec)
 
+		call.lease()
+		assert.Less(t, call.took, 5*time.Second)
 		r.assertNoLeak()
 	})
 }
