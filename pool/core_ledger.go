@@ -51,7 +51,6 @@ type ledger struct {
 	dirtyPorts  []*port
 	dirtyClaims []*claim
 	dirtyPools  []*keyedPool
-	takenPools  []*keyedPool
 	// nextReconcile starts the reconciler. Any part may bring it forward.
 	nextReconcile timer
 	// lateUntil is when all writes of unknown outcome will have landed.

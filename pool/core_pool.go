@@ -142,11 +142,8 @@ func (l *ledger) markPool(p *keyedPool) {
 	}
 }
 
-// takeDirtyPools returns a slice that is good until the next call, which reuses it.
 func (l *ledger) takeDirtyPools() []*keyedPool {
-	clear(l.takenPools)
-	pools := l.dirtyPools
-	l.dirtyPools, l.takenPools = l.takenPools[:0], pools
+	pools := take(&l.dirtyPools)
 	for _, p := range pools {
 		p.dirty = false
 	}
