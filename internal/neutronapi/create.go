@@ -36,6 +36,15 @@ func (c *Client) CreateFixed(ctx context.Context, order pool.Order, fixed Fixed)
 	if order.Count < 1 {
 		return nil, nil
 	}
+	if outline := c.takeOutline(spec.NetworkID); outline != nil && order.Count == 1 && fixed.isZero() && len(spec.SecurityGroupIDs) > 0 {
+		switch ports, err := c.postBesideLookup(ctx, order, outline); {
+		case err == nil:
+			return c.describeNew(ctx, ports, spec, fixed), nil
+		case !errors.Is(err, pool.ErrInvalid):
+			return nil, c.createFailure(err, spec, outline)
+		}
+		// No port was made. The network may need port security turned on, or explain the refusal.
+	}
 	network, err := c.Network(ctx, spec.NetworkID, AnyAge)
 	if err != nil {
 		return nil, err
@@ -57,7 +66,11 @@ func (c *Client) CreateFixed(ctx context.Context, order pool.Order, fixed Fixed)
 		}
 		return nil, c.createFailure(fixed.explain(err), spec, network)
 	}
+	return c.describeNew(ctx, ports, spec, fixed), nil
+}
 
+// describeNew gives a Defect to each port that is not as it was ordered.
+func (c *Client) describeNew(ctx context.Context, ports []Port, spec pool.Spec, fixed Fixed) []pool.Observation {
 	networks, err := c.networksOf(ctx, ports, AnyAge)
 	made := c.observe(ports, networks)
 	c.spoilNewVIPs(ctx, ports, made)
@@ -72,7 +85,7 @@ func (c *Client) CreateFixed(ctx context.Context, order pool.Order, fixed Fixed)
 			made[i].Defect = c.deviation(&made[i], spec)
 		}
 	}
-	return made, nil
+	return made
 }
 
 // breaksBulk reports ports to which Neutron answers 500 in a bulk call: those

@@ -170,32 +170,48 @@ func (c *Client) networksOf(ctx context.Context, ports []Port, maxAge time.Durat
 func (c *Client) readNetworks(ctx context.Context, ids []string) (map[string]*Network, error) {
 	var (
 		networks []Network
-		subnets  []Subnet
+		subnets  map[string]Subnets
 		both     errgroup.Group
 	)
 	both.Go(func() (err error) {
-		networks, err = listAmong(ctx, c, "networks", networkFields, "id", ids, func(n *Network) string { return n.ID })
+		networks, err = c.listNetworks(ctx, ids)
 		return err
 	})
 	both.Go(func() (err error) {
-		subnets, err = listAmong(ctx, c, "subnets", subnetFields, "network_id", ids, func(s *Subnet) string { return s.NetworkID })
+		subnets, err = c.listSubnets(ctx, ids)
 		return err
 	})
 	if err := both.Wait(); err != nil {
 		return nil, err
 	}
+	return c.rememberNetworks(ids, networks, subnets), nil
+}
 
-	found := make(map[string]*Network, len(networks))
-	for _, network := range networks {
-		found[network.ID] = &network
+func (c *Client) listNetworks(ctx context.Context, ids []string) ([]Network, error) {
+	return listAmong(ctx, c, "networks", networkFields, "id", ids, func(n *Network) string { return n.ID })
+}
+
+// listSubnets returns them by network.
+func (c *Client) listSubnets(ctx context.Context, networkIDs []string) (map[string]Subnets, error) {
+	subnets, err := listAmong(ctx, c, "subnets", subnetFields, "network_id", networkIDs, func(s *Subnet) string { return s.NetworkID })
+	if err != nil {
+		return nil, err
 	}
 	slices.SortFunc(subnets, func(a, b Subnet) int { return strings.Compare(a.ID, b.ID) })
+	byNetwork := map[string]Subnets{}
 	for _, subnet := range subnets {
-		if network := found[subnet.NetworkID]; network != nil {
-			subnet.prepare()
-			network.Subnets = append(network.Subnets, &subnet)
-			c.subnetHomes.Put(subnet.ID, subnetHome{subnet.NetworkID, subnet.ProjectID})
-		}
+		subnet.prepare()
+		byNetwork[subnet.NetworkID] = append(byNetwork[subnet.NetworkID], &subnet)
+		c.subnetHomes.Put(subnet.ID, subnetHome{subnet.NetworkID, subnet.ProjectID})
+	}
+	return byNetwork, nil
+}
+
+// rememberNetworks joins the two listings, and forgets those of ids that they lack.
+func (c *Client) rememberNetworks(ids []string, networks []Network, subnets map[string]Subnets) map[string]*Network {
+	found := make(map[string]*Network, len(networks))
+	for _, network := range networks {
+		network.Subnets, found[network.ID] = subnets[network.ID], &network
 	}
 	for _, id := range ids {
 		if network := found[id]; network != nil {
@@ -204,7 +220,7 @@ func (c *Client) readNetworks(ctx context.Context, ids []string) (map[string]*Ne
 			c.networks.Forget(id)
 		}
 	}
-	return found, nil
+	return found
 }
 
 func (s *Subnet) prepare() {

@@ -15,20 +15,27 @@ import (
 
 // Resolve fills in all of a Spec but its host and subnets, which [Client.Target]
 // finishes. A first pod waits for this, so it takes at most two rounds of
-// requests, and leaves it to the create to find that a group is missing.
+// requests, and leaves it to the create to find that a group is missing. The
+// Network may be an outline, which is enough for Target.
 func (c *Client) Resolve(ctx context.Context, spec pool.Spec) (pool.Spec, *Network, error) {
 	spec.SecurityGroupIDs = CanonicalIDs(spec.SecurityGroupIDs)
 	spec.VNICType = cmp.Or(spec.VNICType, "normal")
 	wantsDefault := spec.Security == pool.SecurityGroups && len(spec.SecurityGroupIDs) == 0
 
+	defer c.Prefetch(ctx)()
+	likelyProject, err := c.fillInNetworkID(ctx, &spec)
+	if err != nil {
+		return pool.Spec{}, nil, err
+	}
+	if outline, err := c.outline(ctx, spec); outline != nil || err != nil {
+		return spec, outline, err
+	}
 	var ahead sync.WaitGroup
 	defer ahead.Wait()
-	defer c.Prefetch(ctx)()
-	network, err := c.locate(ctx, &spec, func(likelyProject string) {
-		if wantsDefault && likelyProject != "" {
-			ahead.Go(func() { _, _ = c.defaultGroup(ctx, likelyProject) }) // asked again below, if it is needed
-		}
-	})
+	if wantsDefault && likelyProject != "" {
+		ahead.Go(func() { _, _ = c.defaultGroup(ctx, likelyProject) }) // asked again below, if it is needed
+	}
+	network, err := c.networkFor(ctx, spec)
 	if err != nil {
 		return pool.Spec{}, nil, err
 	}
@@ -48,26 +55,32 @@ func (c *Client) Resolve(ctx context.Context, spec pool.Spec) (pool.Spec, *Netwo
 
 // Locate is Resolve for the network and subnets alone.
 func (c *Client) Locate(ctx context.Context, spec pool.Spec) (pool.Spec, *Network, error) {
-	network, err := c.locate(ctx, &spec, func(string) {})
+	if _, err := c.fillInNetworkID(ctx, &spec); err != nil {
+		return spec, nil, err
+	}
+	network, err := c.networkFor(ctx, spec)
 	return spec, network, err
 }
 
-// locate calls meanwhile with the Spec's likely project, just before it reads the network.
-func (c *Client) locate(ctx context.Context, spec *pool.Spec, meanwhile func(likelyProject string)) (*Network, error) {
+// fillInNetworkID also guesses the Spec's project, or returns "".
+func (c *Client) fillInNetworkID(ctx context.Context, spec *pool.Spec) (likelyProject string, _ error) {
 	spec.NetworkID, spec.SubnetIDs = strings.ToLower(spec.NetworkID), CanonicalIDs(spec.SubnetIDs)
-	likelyProject := spec.ProjectID
+	var home subnetHome
 	if spec.NetworkID == "" {
 		if len(spec.SubnetIDs) == 0 {
-			return nil, fmt.Errorf("%w spec: NetworkID or SubnetIDs must be set", pool.ErrInvalid)
+			return "", fmt.Errorf("%w spec: NetworkID or SubnetIDs must be set", pool.ErrInvalid)
 		}
-		home, err := c.homeOf(ctx, spec.SubnetIDs[0])
-		if err != nil {
-			return nil, err
+		var err error
+		if home, err = c.homeOf(ctx, spec.SubnetIDs[0]); err != nil {
+			return "", err
 		}
-		spec.NetworkID, likelyProject = home.networkID, cmp.Or(likelyProject, home.projectID)
+		spec.NetworkID = home.networkID
 	}
-	meanwhile(cmp.Or(likelyProject, c.guessProject(spec.NetworkID)))
+	return cmp.Or(spec.ProjectID, home.projectID, c.guessProject(spec.NetworkID)), nil
+}
 
+// networkFor returns a Spec's network, which must have the Spec's subnets.
+func (c *Client) networkFor(ctx context.Context, spec pool.Spec) (*Network, error) {
 	maxAge := Recent
 	if known, ok := c.networks.Peek(spec.NetworkID, maxAge); ok && (len(known.Subnets) == 0 || known.lacks(spec.SubnetIDs) != "") {
 		maxAge = Fresh
