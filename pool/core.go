@@ -53,7 +53,7 @@ func (c *core) start() *future {
 }
 
 // ask is Acquire or TryAcquire, up to the point where the caller would have to wait.
-func (c *core) ask(q question) answer {
+func (c *core) ask(q *question) answer {
 	reply := c.lessor.admit(q)
 	if reply.pending == nil {
 		return reply
@@ -135,10 +135,11 @@ func (c *core) advance(p *port) {
 }
 
 func (c *core) flushPools() bool {
-	pools := c.takeDirtyPools()
+	pools := take(&c.dirtyPools)
 	// All waiters first: a port that one of them can take is no surplus.
 	for _, p := range pools {
 		c.lessor.serve(p)
+		p.dirty = false // only now, or serving it would have it balanced twice
 	}
 	for _, p := range pools {
 		c.guard.endRestFor(p)
@@ -148,6 +149,9 @@ func (c *core) flushPools() bool {
 		if p.retired && p.isEmpty() {
 			c.removePool(p)
 		}
+	}
+	if clear(pools); c.dirtyPools == nil {
+		c.dirtyPools = pools[:0] // saves the next step an allocation
 	}
 	return len(pools) > 0
 }

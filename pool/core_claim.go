@@ -167,7 +167,7 @@ type pendingAcquire struct {
 	expiry *timer
 }
 
-func (a *pendingAcquire) isFor(q question) bool {
+func (a *pendingAcquire) isFor(q *question) bool {
 	return a.asked == q.asked && a.req.PortID == q.req.PortID && a.req.Attributes.equal(q.req.Attributes)
 }
 

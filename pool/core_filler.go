@@ -158,6 +158,9 @@ func (f *filler) need(p *keyedPool) (int, sched.Class) {
 }
 
 func (f *filler) waitersNeed(p *keyedPool) int {
+	if p.waiters.Len() == 0 {
+		return 0
+	}
 	fl, lanes, shortfall := &p.filling, f.cfg.MaxCallsPerPool, p.supply().Shortfall()
 	if fl.backOff != nil {
 		if f.now.Before(fl.backOff.urgentRetry) {

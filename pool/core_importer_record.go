@@ -17,10 +17,9 @@ type record struct {
 	began uint64
 }
 
-func newRecord(size int, began uint64) *record {
-	return &record{
-		owners: make(map[string]int, size), ports: make(map[string]int, size), listed: make(map[Holding]struct{}, size), began: began,
-	}
+// newRecord lets its maps grow: sizing them for a big deployment at once would hold up callers.
+func newRecord(began uint64) *record {
+	return &record{owners: map[string]int{}, ports: map[string]int{}, listed: map[Holding]struct{}{}, began: began}
 }
 
 func (r *record) add(h Holding) {
@@ -55,7 +54,7 @@ func (im *importer) readRecord(then func(*record, error)) {
 			fail(err)
 			return
 		}
-		r := newRecord(len(call.holdings), began)
+		r := newRecord(began)
 		inSlices(im.env, call.holdings, func(h Holding) {
 			// Some port is this owner's, and would be taken for free.
 			if fault := checkID("PortID", h.PortID); fault != nil {

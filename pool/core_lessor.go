@@ -41,7 +41,7 @@ func newLessor(l *ledger, w *writer, d *deleter) *lessor {
 
 // question is one call to Acquire or TryAcquire.
 type question struct {
-	req   *Request
+	req   Request
 	asked Key
 	// routeErr is why no driver was found for the host. It does not deny an existing lease.
 	routeErr error
@@ -65,7 +65,7 @@ type answer struct {
 var errAskAgain = errors.New("the owner's lease was restored")
 
 // admit finds the lease or the pending acquire that answers a question, or begins one.
-func (l *lessor) admit(q question) answer {
+func (l *lessor) admit(q *question) answer {
 	owner := q.req.Owner
 	if refused := l.refusals[owner]; refused != nil {
 		l.dropRefusal(owner)
@@ -105,7 +105,7 @@ func (l *lessor) admit(q question) answer {
 	return answer{busy: &a.future}
 }
 
-func (l *lessor) beginClaim(q question) *pendingAcquire {
+func (l *lessor) beginClaim(q *question) *pendingAcquire {
 	c := &claim{owner: q.req.Owner, asked: l.tick()}
 	if l.claims[c.owner] = c; q.group != nil {
 		l.provisional[c] = 0
@@ -120,11 +120,11 @@ func (l *lessor) beginClaim(q question) *pendingAcquire {
 	return a
 }
 
-func (l *lessor) begin(c *claim, q question) *pendingAcquire {
+func (l *lessor) begin(c *claim, q *question) *pendingAcquire {
 	if c.pending, l.spare = l.spare, nil; c.pending == nil {
 		c.pending = new(pendingAcquire)
 	}
-	*c.pending = pendingAcquire{claim: c, req: *q.req, asked: q.asked, since: l.now, began: c.asked, stage: WaitWriting}
+	*c.pending = pendingAcquire{claim: c, req: q.req, asked: q.asked, since: l.now, began: c.asked, stage: WaitWriting}
 	c.pending.values = q.values
 	return c.pending
 }

@@ -9,11 +9,11 @@ import (
 )
 
 // repeat answers an owner that has its lease already.
-func (l *lessor) repeat(c *claim, q question) answer {
+func (l *lessor) repeat(c *claim, q *question) answer {
 	if !c.hasPort() {
 		return answer{err: c.fault}
 	}
-	p, req := c.port, *q.req
+	p, req := c.port, q.req
 	// A VM has several addresses, and only the driver knows which are one host.
 	hostUnknown := p.driver != "" && p.isInVM() && req.Host != "" && canonicalHost(req.Host) != p.spec.Host
 	if pool := l.aliases[q.asked]; pool != nil && hostUnknown {
@@ -28,7 +28,7 @@ func (l *lessor) repeat(c *claim, q question) answer {
 	if why := req.contradictionOf(p.handle()); why != "" {
 		return answer{err: c.conflict(why)}
 	}
-	filter, known := l.filterFor(q.req, q.asked, p)
+	filter, known := l.filterFor(&q.req, q.asked, p)
 	if known && !hostUnknown && !req.Verify && p.hasGroups(filter) && c.hasAttributes(req.Attributes) {
 		return answer{lease: c.lease()}
 	}

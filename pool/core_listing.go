@@ -36,15 +36,19 @@ func (l *listing) put(seen *Observation) {
 	l.ports = append(l.ports, seen)
 }
 
-func (l *listing) putAll(ports []Observation) {
-	for i := range ports {
-		l.put(&ports[i])
+func listingOf(ports []Observation) (l listing) {
+	for _, seen := range pointersTo(ports) {
+		l.put(seen)
 	}
+	return l
 }
 
-func listingOf(ports []Observation) (l listing) {
-	l.putAll(ports)
-	return l
+func pointersTo(ports []Observation) []*Observation {
+	pointers := make([]*Observation, len(ports))
+	for i := range ports {
+		pointers[i] = &ports[i]
+	}
+	return pointers
 }
 
 func handleOf(id string) Handle { return Handle{Port: Port{ID: id}} }
@@ -116,11 +120,12 @@ func (l *ledger) listPages(route sched.Route, list *pagedList, caller *future, d
 		call := &pageCall{query: list.query}
 		call.query.Limit = size.limit
 		j := &job{call: call, apply: func(err error) {
+			var found []*Observation
 			switch took := l.now.Sub(began); {
 			case err == nil:
-				list.found.putAll(call.page.Ports)
+				found = pointersTo(call.page.Ports)
 				list.query.Cursor, list.done, list.count, list.advanced = call.page.Next, call.page.Next == "", list.count+1, l.now
-				if len(call.page.Ports) >= size.limit && 4*took < size.failedAfter {
+				if len(found) >= size.limit && 4*took < size.failedAfter {
 					size.limit = min(2*size.limit, maxPage)
 				}
 			case errors.Is(err, ErrNotFound) && list.query.Cursor != "":
@@ -129,7 +134,7 @@ func (l *ledger) listPages(route sched.Route, list *pagedList, caller *future, d
 				done(err)
 				return
 			}
-			l.listPages(route, list, caller, done)
+			inSlices(l.env, found, list.found.put, func() { l.listPages(route, list, caller, done) })
 		}}
 		if !l.can.page {
 			j.weight = len(l.ports)/100 + size.slowness

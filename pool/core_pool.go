@@ -142,14 +142,6 @@ func (l *ledger) markPool(p *keyedPool) {
 	}
 }
 
-func (l *ledger) takeDirtyPools() []*keyedPool {
-	pools := take(&l.dirtyPools)
-	for _, p := range pools {
-		p.dirty = false
-	}
-	return pools
-}
-
 // reportFailure tells the filler why one of a pool's new ports cannot be used.
 func (l *ledger) reportFailure(p *keyedPool, err error) {
 	p.news.failure = err

@@ -24,8 +24,10 @@ type sweep struct {
 	record *record
 	// recordErr is why the record could not be read. Only recovery cannot do without it.
 	recordErr error
-	// absent are the ports that should exist, but that Neutron shows neither by mark nor by id.
-	absent []string
+	// unlisted are the ports that should exist but were not listed, and absent
+	// those of them that Neutron does not show by id either.
+	unlisted map[string]Handle
+	absent   []string
 }
 
 // progress is a listing of the deployment's ports, which may take more than one sweep.
@@ -36,7 +38,9 @@ type progress struct {
 }
 
 func (s *sweep) run(done func(error)) {
-	gather := operation(s.listMarked).then(s.readRecord).then(s.listAdoptable).then(s.readUnlisted).then(s.checkMode)
+	s.unlisted = map[string]Handle{}
+	gather := operation(s.listMarked).then(s.readRecord).then(s.listAdoptable).
+		then(s.noteUnlistedHoldings).then(s.noteUnlistedPorts).then(s.readUnlisted).then(s.checkMode)
 	gather.then(s.compare)(func(err error) {
 		if s.record != nil {
 			s.importer.dropRecord()
@@ -46,6 +50,8 @@ func (s *sweep) run(done func(error)) {
 }
 
 func (s *sweep) shown() *listing { return &s.pages.found }
+
+func (s *sweep) lists(portID string) bool { return s.shown().byID[portID] != nil }
 
 func (s *sweep) route() sched.Route {
 	if s.background && !s.recovering {
@@ -114,28 +120,43 @@ func (s *sweep) addAdoptable(ports []*Observation, hostNames []string) {
 	}
 }
 
-// readUnlisted asks by id for the ports that should exist but were not listed.
-// They may have no mark, or the listing may have missed them.
-func (s *sweep) readUnlisted(done func(error)) {
-	shown, unlisted := s.shown(), map[string]Handle{}
-	if s.record != nil {
-		for _, h := range s.record.holdings {
-			if shown.byID[h.PortID] == nil && s.ports[h.PortID] == nil && s.importer.isNews(h, s.record) {
-				unlisted[h.PortID] = handleOf(h.PortID)
+// noteUnlistedHoldings and noteUnlistedPorts find the ports that should exist but
+// were not listed. They may have no mark, or the listing may have missed them.
+func (s *sweep) noteUnlistedHoldings(done func(error)) {
+	if s.record == nil {
+		done(nil)
+		return
+	}
+	inSlices(s.env, s.record.holdings, func(h Holding) {
+		if !s.lists(h.PortID) && s.ports[h.PortID] == nil && s.importer.isNews(h, s.record) {
+			s.unlisted[h.PortID] = handleOf(h.PortID)
+		}
+	}, func() { done(nil) })
+}
+
+func (s *sweep) noteUnlistedPorts(done func(error)) {
+	inSlices(s.env, slices.Clone(s.homes), func(home *keyedPool) {
+		for state := range home.ports {
+			for p := range home.ports[state].all() {
+				if !s.lists(p.ID) && p.state != deleting && !p.changedSince(s.began) {
+					s.unlisted[p.ID] = p.handle()
+				}
 			}
 		}
-	}
-	for id, c := range s.lost {
-		if shown.byID[id] == nil {
-			unlisted[id] = c.port.handle()
+	}, func() {
+		for id, c := range s.lost {
+			if !s.lists(id) {
+				s.unlisted[id] = c.port.handle()
+			}
 		}
-	}
-	for id, p := range s.ports {
-		if shown.byID[id] == nil && p.state != deleting && !p.changedSince(s.began) {
-			unlisted[id] = p.handle()
-		}
-	}
-	ports := slices.SortedFunc(maps.Values(unlisted), func(a, b Handle) int { return cmp.Compare(a.Port.ID, b.Port.ID) })
+		done(nil)
+	})
+}
+
+// readUnlisted asks for those ports by id.
+func (s *sweep) readUnlisted(done func(error)) {
+	shown := s.shown()
+	ports := slices.SortedFunc(maps.Values(s.unlisted), func(a, b Handle) int { return cmp.Compare(a.Port.ID, b.Port.ID) })
 	s.readAll(s.route(), ports, s.caller, func(found listing, err error) {
 		for _, port := range ports {
 			if seen := found.byID[port.Port.ID]; seen != nil {
@@ -188,7 +209,7 @@ func (s *sweep) compare(done func(error)) {
 func (s *sweep) applyRecord(then func(*record)) {
 	r := s.record
 	if s.recovering && s.namesAreRecord() {
-		r = newRecord(len(s.shown().ports), s.tick())
+		r = newRecord(s.tick())
 		for _, seen := range s.shown().ports {
 			if namesAnOwner(seen) {
 				r.add(Holding{Owner: seen.Name, PortID: seen.Port.ID})

@@ -71,14 +71,22 @@ type Placement struct {
 
 func (l Lease) clone() Lease {
 	l.Spec = l.Spec.canonical()
-	l.Port.MAC = slices.Clone(l.Port.MAC)
-	l.Port.VIFDetails = slices.Clone(l.Port.VIFDetails)
+	l.Port.MAC, l.Port.VIFDetails = cloneBoth[byte](l.Port.MAC, l.Port.VIFDetails)
 	l.Port.Addresses = slices.Clone(l.Port.Addresses)
 	for i := range l.Port.Addresses {
 		a := &l.Port.Addresses[i]
 		a.Routes, a.DNS = slices.Clone(a.Routes), slices.Clone(a.DNS)
 	}
 	return l
+}
+
+// cloneBoth takes one allocation for two slices. Copying the lease is a sixth of a warm Acquire.
+func cloneBoth[E any](a, b []E) ([]E, []E) {
+	if len(a) == 0 || len(b) == 0 {
+		return slices.Clone(a), slices.Clone(b)
+	}
+	both := append(append(make([]E, 0, len(a)+len(b)), a...), b...)
+	return both[:len(a):len(a)], both[len(a):]
 }
 
 // uplink is what carries a port's traffic to its VM, and is empty on bare metal.

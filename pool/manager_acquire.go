@@ -45,7 +45,7 @@ func (m *Manager) acquire(ctx context.Context, req Request, group *acquireGroup)
 	moveOn, err := m.awaitRecoveryInLine(ctx, &req)
 	defer moveOn()
 	for err == nil || errors.Is(err, errAskAgain) {
-		a := m.ask(ctx, question{req: &req, blocking: true, group: group})
+		a := m.ask(ctx, &question{req: req, blocking: true, group: group})
 		moveOn()
 		switch {
 		case a.busy != nil:
@@ -80,7 +80,7 @@ func (m *Manager) TryAcquire(ctx context.Context, req Request) (lease Lease, err
 		})
 		return Lease{}, err
 	}
-	a := m.ask(ctx, question{req: &req})
+	a := m.ask(ctx, &question{req: req})
 	switch {
 	case a.busy != nil:
 		return Lease{}, notReady(WaitWriting, nil)
@@ -100,7 +100,7 @@ func (m *Manager) TryAcquire(ctx context.Context, req Request) (lease Lease, err
 	return lease.clone(), err
 }
 
-func (m *Manager) ask(ctx context.Context, q question) (a answer) {
+func (m *Manager) ask(ctx context.Context, q *question) (a answer) {
 	if a.err = ctx.Err(); a.err != nil {
 		return a
 	}

@@ -164,7 +164,7 @@ func (c simCall) do(begin func(*core) *future) error {
 
 func (c simCall) ask(req Request, blocking bool) (reply answer) {
 	if reply.err = req.normalize(&c.to.core.cfg); reply.err == nil {
-		c.to.step(func(core *core) { reply = core.ask(question{req: &req, asked: req.key(""), blocking: blocking}) })
+		c.to.step(func(core *core) { reply = core.ask(&question{req: req, asked: req.key(""), blocking: blocking}) })
 	}
 	return reply
 }

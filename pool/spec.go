@@ -71,15 +71,19 @@ func parseWord[T fmt.Stringer](into *T, text []byte, values ...T) error {
 
 // canonical returns a copy whose sets are sorted and share no memory with s.
 func (s Spec) canonical() Spec {
-	s.SubnetIDs, s.SecurityGroupIDs = sortedSet(s.SubnetIDs), sortedSet(s.SecurityGroupIDs)
+	subnets, groups := cloneBoth(s.SubnetIDs, s.SecurityGroupIDs)
+	s.SubnetIDs, s.SecurityGroupIDs = sortInPlace(subnets), sortInPlace(groups)
 	return s
 }
 
-func sortedSet(ids []string) []string {
-	if len(ids) == 0 {
+func sortedSet(ids []string) []string { return sortInPlace(slices.Clone(ids)) }
+
+// sortInPlace also drops duplicates, and returns nil for no ids.
+func sortInPlace(ids []string) []string {
+	switch len(ids) {
+	case 0:
 		return nil
-	}
-	if ids = slices.Clone(ids); len(ids) == 1 {
+	case 1:
 		return ids
 	}
 	slices.Sort(ids)
