@@ -16,6 +16,7 @@ builds:
   - {<<: *program, id: neutronfake, binary: neutronfake, main: ./neutronfake/cmd/neutronfake}
   - {<<: *program, id: controller, binary: controller, dir: examples/controller, main: .}
   - {<<: *program, id: cni, binary: portpool, dir: examples/cni, main: .}
+  - {<<: *program, id: ipam, binary: portpool-ipam, dir: examples/cni, main: ./portpool-ipam}
   - {<<: *program, id: bench, binary: bench, dir: examples/bench, main: .}
 
 archives:
