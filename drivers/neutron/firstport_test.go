@@ -24,10 +24,10 @@ func TestFirstPortOfAFullSpecDoesNotWaitForItsNetwork(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSiteWithFullSpec(t, neutronfake.NetworkOpts{MTU: 1400})
 		s.Inject(neutronfake.OpListNetworks, 1, neutronfake.Fault{Reply: neutronfake.SlowReply, Delay: time.Second})
-		s.Inject(neutronfake.OpCreatePort, 1, neutronfake.Fault{Reply: neutronfake.SlowReply, Delay: time.Second})
+		s.Inject(neutronfake.OpCreatePort, 1, neutronfake.Fault{Reply: neutronfake.SlowReply, Delay: 2 * time.Second})
 		start := time.Now()
 		port := s.ports(1)[0]
-		assert.Equal(t, time.Second, time.Since(start))
+		assert.Equal(t, 2*time.Second, time.Since(start))
 		require.NoError(t, port.Defect)
 		assert.Equal(t, 1400, port.Port.MTU)
 		assert.Equal(t, 2, s.CallCount(neutronfake.OpListNetworks, neutronfake.OpListSubnets), "each is read once")

@@ -8,9 +8,14 @@ package neutronapi
 import (
 	"context"
 	"sync"
+	"time"
 
 	"github.com/portpool/portpool/pool"
 )
+
+// createHeadStart keeps the read from reaching Neutron together with the create.
+// One API worker would take both, and the create would be no sooner done.
+const createHeadStart = 30 * time.Millisecond
 
 // outline returns nil if the Spec needs the whole network, or that is at hand.
 func (c *Client) outline(ctx context.Context, spec pool.Spec) (*Network, error) {
@@ -42,7 +47,10 @@ func (c *Client) takeOutline(networkID string) *Network {
 func (c *Client) postBesideLookup(ctx context.Context, order pool.Order, outline *Network) ([]Port, error) {
 	var beside sync.WaitGroup
 	defer beside.Wait()
+	headStart, posted := context.WithTimeout(ctx, createHeadStart)
+	defer posted()
 	beside.Go(func() {
+		<-headStart.Done()
 		ids := []string{outline.ID}
 		if networks, err := c.listNetworks(ctx, ids); err == nil {
 			c.rememberNetworks(ids, networks, map[string]Subnets{outline.ID: outline.Subnets})
