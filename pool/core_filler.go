@@ -176,10 +176,12 @@ func (f *filler) waitersNeed(p *keyedPool) int {
 	case fl.calls == 0 && !fl.burst.ordered:
 		return 1 // the first of a burst waits for one port, not for a whole call's worth
 	}
-	// Subports come in full batches, since their attaches take turns whatever the lanes do.
-	share := shortfall
-	if !p.target.NeedsAttach {
-		share = plan.Share(shortfall, fl.ordered, lanes, p.size.Batch)
+	share := plan.Share(shortfall, fl.ordered, lanes, p.size.Batch)
+	if p.target.NeedsAttach {
+		share = plan.SubportShare(shortfall, fl.calls, lanes, p.size.Batch)
+	}
+	if share == 0 {
+		return 0
 	}
 	if share < fl.owed && fl.burst.sustained {
 		// A refill that waited for the line to empty would never come.

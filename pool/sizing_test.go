@@ -76,11 +76,11 @@ func TestBurstIsServedByBulkCallsOfAtMostABatch(t *testing.T) {
 		r.settle()
 
 		assert.Len(t, r.ports(), 42)
-		largest, most := r.cfg.Batch, 8
+		most := 11
 		if r.driver == neutron.Name {
-			largest, most = r.cfg.Batch/2, 14
+			most = 14
 		}
-		assert.Equal(t, largest, slices.Max(r.creates()))
+		assert.Equal(t, r.cfg.Batch/2, slices.Max(r.creates()))
 		assert.LessOrEqual(t, len(r.creates()), most)
 	})
 }

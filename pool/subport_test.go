@@ -48,11 +48,11 @@ func TestPortsMadeDuringAnAttachShareTheNext(t *testing.T) {
 		r.slow(neutronfake.OpAddSubports)
 		r.start()
 
-		for _, pod := range r.askAll(numbered("pod", 4)...) {
+		for _, pod := range r.askAll(numbered("pod", 3)...) {
 			pod.lease()
 		}
 
-		assert.Equal(t, []int{1, 1, 1, 1}, r.creates())
+		assert.Equal(t, []int{1, 1, 1}, r.creates())
 		assert.Equal(t, 2, r.fake.CallCount(neutronfake.OpAddSubports))
 		r.assertNoLeak()
 	})
@@ -67,7 +67,7 @@ func TestDrainDoesNotAttachPortsThatWaitedForTheirTurn(t *testing.T) {
 
 		r.drain(pool.Selector{All: true})
 
-		assert.Len(t, r.creates(), 4)
+		assert.Len(t, r.creates(), 3, "the fourth lane is left to the attach")
 		assert.Equal(t, 1, r.fake.CallCount(neutronfake.OpAddSubports))
 		assert.Empty(t, r.ports())
 	})

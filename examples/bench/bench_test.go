@@ -51,6 +51,7 @@ func TestEveryTargetIsReported(t *testing.T) {
 			"first pod, cold: time / one plain create's", "1 pod, cold: time / no pool's",
 			"1 pod, cold but looked up before: time / no pool's", "50 pods, cold: time / no pool's",
 			"50 pods, cold: time / that of Kuryr's policy", "50 pods, cold: time / the limit",
+			"50 pods, cold: median pod's time / that of Kuryr's policy",
 			"50 pods, warm: times faster than no pool", "50 pods, warm: requests",
 			"20 pods at 5 a second: requests per pod", "idle: requests a minute",
 		}
@@ -82,7 +83,10 @@ func TestBaselinesSendWhatTheDriversSend(t *testing.T) {
 				fields := append(body.Ports, body.Port)[0]
 				byBaseline := fields["description"] == b.current.ID
 				maps.DeleteFunc(fields, func(name string, _ any) bool { return name == "description" })
-				kinds[byBaseline] = fields
+				// A network's first create cannot know yet whether it may send port_security_enabled.
+				if len(fields) > len(kinds[byBaseline]) {
+					kinds[byBaseline] = fields
+				}
 			}
 			require.Len(t, kinds, 2)
 			assert.Equal(t, kinds[false], kinds[true], driver)

@@ -89,6 +89,7 @@ func (r *results) coldRatios(key series, pods string) []ratio {
 	limit := ratio{What: pods + ", cold: time / the limit", Rounds: r.against(key, fastestPlain)}
 	if key.Pods == bigBurst {
 		kuryr.AtMost, limit.AtMost = new(0.7), new(1.2)
+		all = append(all, ratio{What: pods + ", cold: median pod's time / that of Kuryr's policy", Rounds: r.medianPodAgainstKuryr(key), AtMost: new(0.9)})
 	}
 	if key.Pods == bigBurst || len(limit.Rounds) > 0 {
 		all = append(all, kuryr, limit)
@@ -139,6 +140,16 @@ func fastestPlain(in round, key series) (float64, bool) {
 		searched = searched || strings.HasPrefix(other.Policy, policyPlain)
 	}
 	return best, searched
+}
+
+func (r *results) medianPodAgainstKuryr(key series) (shares []float64) {
+	for _, in := range r.rounds() {
+		ours, measured := in[key][figureMedian]
+		if theirs, found := in[series{key.Scenario, key.Driver, policyKuryr, key.Pods}][figureMedian]; measured && found {
+			shares = append(shares, max(ours, tick)/max(theirs, tick))
+		}
+	}
+	return shares
 }
 
 // against divides within each round, so that runs made under different load may be merged.

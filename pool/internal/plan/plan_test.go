@@ -31,6 +31,13 @@ func TestSharesNeverOrderTooManyOrNone(t *testing.T) {
 	assert.Equal(t, 5, plan.Share(50, 0, 4, 10), "four lanes have two batches between them")
 }
 
+func TestSubportsLeaveALaneForTheAttach(t *testing.T) {
+	assert.Equal(t, 5, plan.SubportShare(50, 2, 4, 10))
+	assert.Equal(t, 4, plan.SubportShare(4, 1, 4, 10), "the last ports share one call")
+	assert.Zero(t, plan.SubportShare(50, 3, 4, 10))
+	assert.Equal(t, 10, plan.SubportShare(50, 1, 2, 10), "with two lanes, one create runs beside the attach")
+}
+
 func TestBulksLeaveHalfOfTheFreeAddresses(t *testing.T) {
 	for free, want := range map[int]int{-3: 1, 0: 1, 3: 1, 9: 4, 20: 10, 500: 10} {
 		assert.Equal(t, want, plan.Bulk(10, free), "%d free", free)

@@ -37,9 +37,22 @@ func (s Supply) Missing(goal int) int {
 // The lanes have two batches between them. Calls that meet on one API worker
 // all end late, and the smaller they are, the more the other workers take over.
 func Share(shortfall, ordered, lanes, batch int) int {
-	perLane := func(ports int) int { return (ports + lanes - 1) / lanes }
-	return min(shortfall, perLane(shortfall+ordered/2), perLane(2*batch))
+	return min(shortfall, perLane(shortfall+ordered/2, lanes), perLane(2*batch, lanes))
 }
+
+// SubportShare is Share for ports that must be attached, with so many lanes busy.
+//
+// A trunk takes one attach at a time, so the lanes cannot end together, and small
+// last calls would only add attaches. One of several lanes stays free: more creates
+// would slow the attach, for which the ports that are made already wait.
+func SubportShare(shortfall, busy, lanes, batch int) int {
+	if lanes > 2 && busy >= lanes-1 {
+		return 0
+	}
+	return min(shortfall, perLane(2*batch, lanes))
+}
+
+func perLane(ports, lanes int) int { return (ports + lanes - 1) / lanes }
 
 // Bulk is how many of the wanted ports one call may ask for, given the free
 // addresses. Half of them are left for whoever else uses the subnet meanwhile.
