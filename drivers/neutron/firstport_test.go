@@ -60,6 +60,23 @@ func TestFirstPortOfAFullSpecOutlivesAFailedReadOfItsNetwork(t *testing.T) {
 	assert.Equal(t, 1400, port.Port.MTU)
 }
 
+func TestFirstPortOfAFullSpecHasItsAddressThoughItsNetworkStaysUnread(t *testing.T) {
+	s := newSiteWithFullSpec(t, neutronfake.NetworkOpts{})
+	s.Inject(neutronfake.OpListNetworks, neutronfake.Always, neutronfake.Fault{})
+	port := s.ports(1)[0]
+	require.ErrorIs(t, port.Defect, pool.ErrNotReady)
+	require.Len(t, port.Port.Addresses, 1)
+	assert.Equal(t, s.spec.SubnetIDs[0], port.Port.Addresses[0].SubnetID)
+}
+
+func TestFirstPortOfAFullSpecUsesANetworkThatWasReadMeanwhile(t *testing.T) {
+	s := newSiteWithFullSpec(t, neutronfake.NetworkOpts{})
+	target := resolve(t, s.backend, s.spec)
+	resolve(t, s.backend, pool.Spec{NetworkID: s.spec.NetworkID, Host: host})
+	require.NoError(t, create(t, s.backend, target, 1)[0].Defect)
+	assert.Equal(t, 1, s.CallCount(neutronfake.OpListNetworks))
+}
+
 func TestFirstPortOfAFullSpecIsToldThatItsHostIsOnAnotherSegment(t *testing.T) {
 	s := newSiteWithFullSpec(t, neutronfake.NetworkOpts{Segments: []neutronfake.SegmentOpts{
 		{CIDRs: []string{"10.0.0.0/24"}, Hosts: []string{"node-2"}}, {CIDRs: []string{"10.0.1.0/24"}, Hosts: []string{host}},

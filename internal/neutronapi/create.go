@@ -39,7 +39,7 @@ func (c *Client) CreateFixed(ctx context.Context, order pool.Order, fixed Fixed)
 	if outline := c.takeOutline(spec.NetworkID); outline != nil && order.Count == 1 && fixed.isZero() && len(spec.SecurityGroupIDs) > 0 {
 		switch ports, err := c.postBesideLookup(ctx, order, outline); {
 		case err == nil:
-			return c.describeNew(ctx, ports, spec, fixed), nil
+			return c.describeNew(ctx, ports, spec, fixed, outline), nil
 		case !errors.Is(err, pool.ErrInvalid):
 			return nil, c.createFailure(err, spec, outline)
 		}
@@ -66,12 +66,16 @@ func (c *Client) CreateFixed(ctx context.Context, order pool.Order, fixed Fixed)
 		}
 		return nil, c.createFailure(fixed.explain(err), spec, network)
 	}
-	return c.describeNew(ctx, ports, spec, fixed), nil
+	return c.describeNew(ctx, ports, spec, fixed, network), nil
 }
 
 // describeNew gives a Defect to each port that is not as it was ordered.
-func (c *Client) describeNew(ctx context.Context, ports []Port, spec pool.Spec, fixed Fixed) []pool.Observation {
+func (c *Client) describeNew(ctx context.Context, ports []Port, spec pool.Spec, fixed Fixed, known *Network) []pool.Observation {
 	networks, err := c.networksOf(ctx, ports, AnyAge)
+	if err != nil {
+		// Reported without addresses, a port would later seem to have been changed.
+		networks = map[string]*Network{known.ID: known}
+	}
 	made := c.observe(ports, networks)
 	c.spoilNewVIPs(ctx, ports, made)
 	for i := range made {

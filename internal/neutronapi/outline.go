@@ -35,10 +35,13 @@ func (c *Client) outline(ctx context.Context, spec pool.Spec) (*Network, error) 
 	return outline, nil
 }
 
-// takeOutline returns a network's outline to one create, or nil.
+// takeOutline returns a network's outline to one create, unless the whole network is at hand.
 func (c *Client) takeOutline(networkID string) *Network {
 	outline, _ := c.outlines.Peek(networkID, Recent)
 	c.outlines.Forget(networkID)
+	if _, known := c.networks.Peek(networkID, AnyAge); known {
+		return nil
+	}
 	return outline
 }
 
