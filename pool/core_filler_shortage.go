@@ -115,7 +115,7 @@ func (f *filler) shortageFor(p *keyedPool, err error) *shortage {
 		return f.shortages[i]
 	}
 	s := &shortage{kind: kind, name: nameFor(kind, p), backOff: newBackOff(100*time.Millisecond, time.Second)}
-	f.shortages = append(f.shortages, s)
+	f.shortages, f.roomIsShort = append(f.shortages, s), true
 	return s
 }
 
@@ -278,4 +278,5 @@ func (f *filler) roomFreed(freed *port) {
 
 func (f *filler) forgetShortages() {
 	f.shortages = slices.DeleteFunc(f.shortages, func(s *shortage) bool { return f.now.Sub(s.refused) > shortageLasts })
+	f.roomIsShort = len(f.shortages) > 0
 }

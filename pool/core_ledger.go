@@ -43,6 +43,9 @@ type ledger struct {
 	// releasedSince has the clock at each release, while the record is being read.
 	releasedSince map[string]uint64
 
+	// roomIsShort says that some quota, subnet or trunk has lately run out.
+	roomIsShort bool
+
 	pageSize pageSize
 	// listingSince is when the oldest listing of all ports that is still in use began.
 	listingSince time.Time
@@ -137,12 +140,16 @@ func (l *ledger) move(p *port, to portState) { l.file(p, p.home, to) }
 
 // file is the one place where a port changes its state or its pool.
 func (l *ledger) file(p *port, home *keyedPool, to portState) {
+	// A release gives the pool nothing to do, unless somebody needs the port or its room.
+	uneventful := p.state == leased && to == cooling && home == p.home && !home.isAwaited() && !l.roomIsShort
 	if p.state == gone {
 		l.ports[p.ID] = p
 	} else {
 		p.home.unlink(p)
 		l.total[p.state]--
-		l.markPool(p.home)
+		if !uneventful {
+			l.markPool(p.home)
+		}
 	}
 	if to != p.state {
 		l.portTimers.Stop(&p.timer)
@@ -157,7 +164,9 @@ func (l *ledger) file(p *port, home *keyedPool, to portState) {
 	}
 	home.link(p, l.now)
 	l.total[to]++
-	l.markPool(home)
+	if !uneventful {
+		l.markPool(home)
+	}
 }
 
 // wait moves a port, and has its next step taken after d.
