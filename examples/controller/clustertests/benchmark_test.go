@@ -35,26 +35,34 @@ const (
 // with portpool and with the reference bridge plugin. The two take turns, and an iteration
 // is one turn of each. It reports the median times, and the median of the iterations' ratios.
 //
+// The lab's Neutron takes processor time from the nodes, which a real cloud's does not.
+// So that time is reported too, and one contender has Neutron frozen while its pods start.
+//
 //	go test -tags live -run '^$' -bench PodToReady -benchtime 9x -timeout 2h ./clustertests
 func BenchmarkPodToReady(b *testing.B) {
-	for _, contender := range []struct {
-		name  string
-		idle  int
-		flags []string
-	}{
-		// A minimum below what a burst leaves, so that no refill runs beside it.
-		{"warm", mostPods + 1, []string{onlyOurs, "--pool-min=1", "--cool-down=0", "--prewarm=" + strconv.Itoa(mostPods+1)}},
-		{"no-pool", 0, []string{onlyOurs, "--no-pool"}},
+	// A minimum below what a burst leaves, so that no refill runs beside it.
+	warm := []string{onlyOurs, "--pool-min=1", "--cool-down=0", "--prewarm=" + strconv.Itoa(mostPods+1)}
+	for _, contender := range []contender{
+		{name: "warm", idle: mostPods + 1, flags: warm},
+		{name: "neutron-frozen", idle: mostPods + 1, flags: warm, freezes: true},
+		{name: "no-pool", flags: []string{onlyOurs, "--no-pool"}},
 	} {
 		for _, pods := range []int{1, mostPods} {
 			b.Run(fmt.Sprintf("%s/%d", contender.name, pods), func(b *testing.B) {
-				race(b, deployed(b, contender.flags...), pods, contender.idle)
+				contender.race(b, deployed(b, contender.flags...), pods)
 			})
 		}
 	}
 }
 
-func race(b *testing.B, c *cluster, pods, idle int) {
+type contender struct {
+	name    string
+	flags   []string
+	idle    int
+	freezes bool
+}
+
+func (con contender) race(b *testing.B, c *cluster, pods int) {
 	ours, theirs := c.namespace(), c.namespace()
 	c.kubectl("label", "namespace", theirs.name, "bridge=yes")
 	c.on(benchNode, "cp /usr/lib/cni/bridge /usr/lib/cni/host-local /opt/cni/bin/")
@@ -62,37 +70,46 @@ func race(b *testing.B, c *cluster, pods, idle int) {
 		c.on(benchNode, "rm -rf "+bridgeConfig+" /opt/cni/bin/bridge /opt/cni/bin/host-local /var/lib/cni/networks; ip link del cni0")
 	})
 
-	var portpool, bridge, ratios []float64
+	var portpool, bridge []cost
+	var ratios []float64
 	turns := []func(){
 		func() {
-			portpool = append(portpool, ours.timeUntilReady(pods, "10.10."))
-			c.awaitRest(idle)
+			func() {
+				if con.freezes {
+					c.lab("pause", "neutron")
+					defer c.lab("resume", "neutron")
+				}
+				portpool = append(portpool, ours.timeUntilReady(pods, "10.10."))
+			}()
+			ours.deleteTimed()
+			c.awaitRest(con.idle)
 		},
 		func() {
 			c.on(benchNode, `echo '{"cniVersion": "1.0.0", "name": "bridge", "plugins": [{"type": "bridge", "isGateway": true,
 				"ipam": {"type": "host-local", "subnet": "10.244.0.0/24"}}]}' >/run/bridge; mv /run/bridge `+bridgeConfig)
 			bridge = append(bridge, theirs.timeUntilReady(pods, "10.244."))
+			theirs.deleteTimed()
 			c.on(benchNode, "rm "+bridgeConfig)
 		},
 	}
-	c.awaitRest(idle)
+	c.awaitRest(con.idle)
 	for b.Loop() {
 		turns[0]()
 		turns[1]()
 		slices.Reverse(turns)
-		ratios = append(ratios, portpool[len(ratios)]/bridge[len(ratios)])
+		ratios = append(ratios, portpool[len(ratios)].wall/bridge[len(ratios)].wall)
 	}
-	b.Logf("portpool %.2f, bridge %.2f, ratios %.2f", portpool, bridge, ratios)
+	b.Logf("ratios %.2f", ratios)
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(median(portpool), "portpool-s")
-	b.ReportMetric(median(bridge), "bridge-s")
+	reportCosts(b, "portpool", portpool)
+	reportCosts(b, "bridge", bridge)
 	b.ReportMetric(median(ratios), "ratio")
 }
 
 func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 
-// timeUntilReady returns seconds, once it has deleted the pods again. Their addresses show which plugin served them.
-func (n namespace) timeUntilReady(count int, addressPrefix string) float64 {
+// timeUntilReady checks by the pods' addresses which plugin served them.
+func (n namespace) timeUntilReady(count int, addressPrefix string) cost {
 	events, err := n.api.Watch(n.ctx, &corev1.PodList{}, client.InNamespace(n.name),
 		&client.ListOptions{Raw: &metav1.ListOptions{TimeoutSeconds: new(int64(patience.Seconds()))}})
 	require.NoError(n.t, err)
@@ -100,7 +117,7 @@ func (n namespace) timeUntilReady(count int, addressPrefix string) float64 {
 	// The kubelet looks at its containers once a second, so the start must not keep step with it.
 	time.Sleep(time.Second + rand.N(time.Second))
 
-	start := time.Now()
+	stop := measureCost(n.t)
 	var creators errgroup.Group
 	for i := range count {
 		creators.Go(func() error {
@@ -117,12 +134,14 @@ func (n namespace) timeUntilReady(count int, addressPrefix string) float64 {
 			seen.Insert(pod.Name)
 		}
 	}
-	took := time.Since(start)
+	took := stop()
 	require.NoError(n.t, creators.Wait())
+	return took
+}
 
+func (n namespace) deleteTimed() {
 	require.NoError(n.t, n.api.DeleteAllOf(n.ctx, &corev1.Pod{}, client.InNamespace(n.name)))
 	n.await("the pods are gone", func() bool { return len(n.pods("timed")) == 0 })
-	return took.Seconds()
 }
 
 // awaitRest waits until the pools do nothing, and that of benchNode has so many idle ports.
