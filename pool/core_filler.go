@@ -26,7 +26,6 @@ type filler struct {
 	// sightings are unknown ports that may come from one of orders.
 	sightings []sighting
 	headroom  headroom.Book
-	shortages []*shortage
 	// stalled has the pools that hold back for the sake of others.
 	stalled []*keyedPool
 	// budgetSpent says that some of them do so for the idle budget, and evicting

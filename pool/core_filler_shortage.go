@@ -115,7 +115,7 @@ func (f *filler) shortageFor(p *keyedPool, err error) *shortage {
 		return f.shortages[i]
 	}
 	s := &shortage{kind: kind, name: nameFor(kind, p), backOff: newBackOff(100*time.Millisecond, time.Second)}
-	f.shortages, f.roomIsShort = append(f.shortages, s), true
+	f.shortages = append(f.shortages, s)
 	return s
 }
 
@@ -233,18 +233,23 @@ func (f *filler) evict(p *port) {
 	f.deleter.hurry(p)
 }
 
+// quotaIsPressed reports that waiters have lately run into the quota that a pool's ports count against.
+func (l *ledger) quotaIsPressed(p *keyedPool) bool {
+	return slices.ContainsFunc(l.shortages, func(s *shortage) bool {
+		return errors.Is(s.kind, ErrQuota) && l.now.Sub(s.pressed) < pressureLasts && s.coversPool(p)
+	})
+}
+
 // evictCooling deletes a pool's released ports while waiters press against the
 // quota. In a rolling update, they would otherwise hold the room of the next pods.
 // An address or a VLAN id must rest, but the quota need not.
 func (f *filler) evictCooling(p *keyedPool) {
-	for _, s := range f.shortages {
-		if !errors.Is(s.kind, ErrQuota) || f.now.Sub(s.pressed) >= pressureLasts || !s.coversPool(p) {
-			continue
-		}
-		for port := range p.ports[cooling].all() {
-			if f.total[cooling] > 1 && !port.missing {
-				f.evict(port)
-			}
+	if !f.quotaIsPressed(p) {
+		return
+	}
+	for port := range p.ports[cooling].all() {
+		if f.total[cooling] > 1 && !port.missing {
+			f.evict(port)
 		}
 	}
 }
@@ -278,5 +283,4 @@ func (f *filler) roomFreed(freed *port) {
 
 func (f *filler) forgetShortages() {
 	f.shortages = slices.DeleteFunc(f.shortages, func(s *shortage) bool { return f.now.Sub(s.refused) > shortageLasts })
-	f.roomIsShort = len(f.shortages) > 0
 }

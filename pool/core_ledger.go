@@ -43,8 +43,8 @@ type ledger struct {
 	// releasedSince has the clock at each release, while the record is being read.
 	releasedSince map[string]uint64
 
-	// roomIsShort says that some quota, subnet or trunk has lately run out.
-	roomIsShort bool
+	// shortages are the filler's. They also decide what becomes of a released port.
+	shortages []*shortage
 
 	pageSize pageSize
 	// listingSince is when the oldest listing of all ports that is still in use began.
@@ -141,7 +141,7 @@ func (l *ledger) move(p *port, to portState) { l.file(p, p.home, to) }
 // file is the one place where a port changes its state or its pool.
 func (l *ledger) file(p *port, home *keyedPool, to portState) {
 	// A release gives the pool nothing to do, unless somebody needs the port or its room.
-	uneventful := p.state == leased && to == cooling && home == p.home && !home.isAwaited() && !l.roomIsShort
+	uneventful := p.state == leased && to == cooling && home == p.home && !home.isAwaited() && len(l.shortages) == 0
 	if p.state == gone {
 		l.ports[p.ID] = p
 	} else {

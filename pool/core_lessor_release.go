@@ -54,7 +54,7 @@ func (l *lessor) release(c *claim) {
 		l.writer.enqueue(p, l.unname(c), func(err error) {
 			if err == nil || p.state == gone {
 				l.dismiss(c, nil)
-			} else if l.discard(p); p.singleUse {
+			} else if l.discard(p); p.singleUse || l.quotaIsPressed(p.home) {
 				l.deleter.hurry(p)
 			}
 		})
@@ -84,7 +84,9 @@ var errNotReusable = fmt.Errorf("%w: the port cannot be reused", ErrConflict)
 func (l *lessor) unname(c *claim) operation {
 	return l.retry(c.releasing, c.releasing.delayed, func(done func(error)) {
 		wr := write{port: c.port, class: sched.Cleanup, values: c.releasing.values, check: func() error {
-			if !c.port.isReusable() {
+			// The filler would evict it at once, so renaming it would only hold up the next pod.
+			evictable := l.quotaIsPressed(c.port.home) && l.total[cooling] > 0
+			if evictable || !c.port.isReusable() {
 				return errNotReusable
 			}
 			return nil

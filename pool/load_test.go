@@ -237,7 +237,7 @@ func rollOut(t *testing.T, driver string, held, noPool bool, scarce string) (too
 func TestLoadRollingUpdateWithLittleRoomIsAsFastAsWithoutAPool(t *testing.T) {
 	for _, driver := range []string{neutron.Name, nested.Name} {
 		for _, scarce := range []string{"quota", "subnet"} {
-			for _, held := range sized([]bool{(driver == nested.Name) == (scarce == "quota")}, []bool{false, true}) {
+			for _, held := range []bool{false, true} {
 				t.Run(fmt.Sprintf("%s/%s/held=%v", driver, scarce, held), func(t *testing.T) {
 					t.Parallel()
 					pooled, plain := rollOut(t, driver, held, false, scarce), rollOut(t, driver, held, true, scarce)
