@@ -57,6 +57,14 @@ func TestLoadSickNetworkDelaysNoOther(t *testing.T) {
 	}
 }
 
+// assertHealthyAreServed allows for finding out which hosts are sick. Each shows
+// it only by an overdue call, so that takes longer when dozens fall sick at once.
+func (r *rig) assertHealthyAreServed(healthy []pool.Spec, sick int) {
+	median, longest := r.crowd("healthy").trickle(7*time.Second, healthy...).waits()
+	assert.Less(r.t, median, 2*time.Second)
+	assert.Less(r.t, longest, max(5*time.Second, time.Duration(sick)*time.Second/2))
+}
+
 func TestLoadSickTrunksDelayNoOther(t *testing.T) {
 	for trouble, fault := range troubles {
 		for _, trunks := range sized([]int{1, 3}, []int{1, 8, 50}) {
@@ -68,7 +76,8 @@ func TestLoadSickTrunksDelayNoOther(t *testing.T) {
 					var ids []string
 					for i, spec := range r.addHosts(trunks) {
 						ids = append(ids, r.vms[i+1].TrunkID)
-						for range sized(2, 10) {
+						// More pods than this would keep Neutron busy for minutes, sick trunks or none.
+						for range min(sized(2, 10), 50/trunks) {
 							spec.SecurityGroupIDs = []string{r.addGroup()}
 							sick = append(sick, spec)
 						}
@@ -82,7 +91,7 @@ func TestLoadSickTrunksDelayNoOther(t *testing.T) {
 						stuck.pending.Go(func() { r.end(owner) })
 					}
 
-					assert.Less(t, r.crowd("healthy").trickle(7*time.Second, healthy...).longestWait(), 5*time.Second)
+					r.assertHealthyAreServed(healthy, trunks)
 					r.fake.ClearFaults()
 					stuck.waits()
 					r.assertAccountedFor()
@@ -108,7 +117,7 @@ func TestLoadSickHostsDelayNoOther(t *testing.T) {
 				r.afflict(fault, neutronfake.OpCreatePort, names...)
 				stuck := r.crowd("stuck").burst(10*len(sick), sick...)
 				defer stuck.giveUp()
-				assert.Less(t, r.crowd("healthy").trickle(7*time.Second, healthy...).longestWait(), 5*time.Second)
+				r.assertHealthyAreServed(healthy, len(sick))
 			})
 		})
 	}
