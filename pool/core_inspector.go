@@ -8,9 +8,10 @@ import (
 )
 
 const (
-	// Under steady churn, ports are read together once in inspectEvery. After a
-	// quiet time, inspectBurst reads may come at once.
-	inspectEvery = 2 * time.Second
+	// A read costs up to four requests, however few ports it has. So under steady
+	// churn, ports are read together once in inspectEvery. After a quiet time,
+	// inspectBurst reads may come at once.
+	inspectEvery = 3 * time.Second
 	inspectBurst = 3
 	// inspectBatch is as many ids as fit one request.
 	inspectBatch = 100

@@ -308,3 +308,26 @@ func TestLoadNestedBurstIsServedAsItsPortsArrive(t *testing.T) {
 		assert.Less(t, longest, 5*batch*8/10)
 	})
 }
+
+func TestLoadSteadyChurnCostsWellUnderOneRequestAPod(t *testing.T) {
+	onEachDriver(t, func(t *testing.T, r *rig) {
+		const pods = 100
+		r.useStore()
+		r.enlarge()
+		r.cfg.Min, r.cfg.Max = pods, 2*pods
+		r.start()
+		require.NoError(t, r.Prewarm(t.Context(), r.spec, 2*pods))
+		r.fake.ResetCalls()
+
+		churn := r.crowd("brief")
+		for range pods {
+			r.end(churn.run(r.spec))
+			time.Sleep(200 * time.Millisecond)
+		}
+		r.pass(time.Minute)
+		require.Equal(t, 2*pods, r.Stats().Ports.Idle)
+		perPod := float64(r.fake.CallCount()) / pods
+		t.Logf("simulated: %.2f requests a pod", perPod)
+		assert.Less(t, perPod, 0.45)
+	})
+}
