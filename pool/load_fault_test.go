@@ -69,7 +69,7 @@ func TestLoadSickTrunksDelayNoOther(t *testing.T) {
 	for trouble, fault := range troubles {
 		for _, trunks := range sized([]int{1, 3}, []int{1, 8, 50}) {
 			t.Run(fmt.Sprint(trunks, " ", trouble), func(t *testing.T) {
-				onVM(t, func(t *testing.T, r *rig) {
+				onVM(t, func(_ *testing.T, r *rig) {
 					r.enlarge()
 					r.cfg.Min, r.cfg.Max, r.cfg.MaxCalls = 0, 1, sized(16, 0)
 					var sick []pool.Spec
@@ -104,7 +104,7 @@ func TestLoadSickTrunksDelayNoOther(t *testing.T) {
 func TestLoadSickHostsDelayNoOther(t *testing.T) {
 	for trouble, fault := range troubles {
 		t.Run(trouble, func(t *testing.T) {
-			onBareMetal(t, func(t *testing.T, r *rig) {
+			onBareMetal(t, func(_ *testing.T, r *rig) {
 				r.enlarge()
 				r.onDemand()
 				sick, healthy := r.addHosts(sized(8, 12)), r.addHosts(10)
