@@ -81,6 +81,8 @@ type port struct {
 	moved bool
 	// fresh says that it comes from one of our creates and has not been idle yet.
 	fresh bool
+	// salvaged says that a search found it, since its create got no answer.
+	salvaged bool
 	// inherited says that the Manager did not see its last user release it, and
 	// verified that the guard has just found it free all the same.
 	inherited, verified bool

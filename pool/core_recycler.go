@@ -106,9 +106,13 @@ func (r *recycler) dispose(p *port, seen *Observation) (defect error) {
 	case unusable:
 		defect = cmp.Or(seen.Defect, fmt.Errorf("port %s cannot be used: %s", p.ID, finding.why))
 	}
-	if defect != nil {
-		r.warn("deleting a port that cannot be used", "port", p.ID, "reason", finding.why)
-		r.discard(p)
+	if defect == nil {
+		return nil
+	}
+	r.warn("deleting a port that cannot be used", "port", p.ID, "reason", finding.why)
+	if r.discard(p); p.salvaged {
+		// Neutron may have stopped halfway through this port. That is no refusal of the next.
+		return fmt.Errorf("a create with no answer left port %s unusable: %s", p.ID, finding.why)
 	}
 	return defect
 }

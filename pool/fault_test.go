@@ -3,7 +3,9 @@ package pool_test
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
+	"maps"
 	"net/http"
 	"regexp"
 	"slices"
@@ -245,6 +247,47 @@ func TestEachPortOfASuccessfulCreateIsChecked(t *testing.T) {
 				assert.Len(t, r.ports(), 4)
 				assert.Equal(t, c.kept, !slices.ContainsFunc(first, func(id string) bool { return !r.exists(id) }))
 				r.acquireAll(numbered("pod", 4)...)
+			})
+		})
+	}
+}
+
+// Neutron stores a port before it binds it, and does not resume after a restart.
+func TestPortThatNeutronLeftHalfMadeIsReplacedAndFailsNoOwner(t *testing.T) {
+	for name, missing := range map[string]fields{
+		"unbound":        {"binding:vif_type": "unbound"},
+		"binding failed": {"binding:vif_type": "binding_failed"},
+		"no address":     {"fixed_ips": []fields{}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onBareMetal(t, func(t *testing.T, r *rig) {
+				r.cfg.Min, r.cfg.Batch = 0, 1
+				halfMade := sync.OnceValue(func() string { return r.ports()[0].ID })
+				r.editReplies(func(_ *http.Request, body []byte) []byte {
+					var reply struct {
+						Ports []fields `json:"ports"`
+					}
+					if json.Unmarshal(body, &reply) != nil || len(reply.Ports) == 0 {
+						return body
+					}
+					for _, port := range reply.Ports {
+						if port["id"] == halfMade() {
+							maps.Copy(port, missing)
+						}
+					}
+					edited, err := json.Marshal(reply)
+					assert.NoError(t, err)
+					return edited
+				})
+				r.start()
+				r.loseReply(neutronfake.OpCreatePort)
+
+				lease := r.acquire("a")
+
+				assert.NotEqual(t, halfMade(), lease.Port.ID)
+				r.settle()
+				assert.False(t, r.exists(halfMade()))
+				r.assertNoLeak()
 			})
 		})
 	}
