@@ -3,6 +3,7 @@ package neutronfake_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -11,6 +12,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/gophercloud/gophercloud/v2"
@@ -204,6 +206,10 @@ func (p *player) play(t testing.TB, s step) answer {
 		r.Header.Set("If-Match", p.expand(s.ifMatch))
 	}
 	response, err := p.admin.HTTPClient.Do(r)
+	// Neutron may refuse a long URL, and hang up, before the headers are sent.
+	if s.method == http.MethodGet && errors.Is(err, syscall.EPIPE) {
+		return p.play(t, s)
+	}
 	require.NoError(t, err, s.where)
 	defer response.Body.Close()
 
