@@ -46,7 +46,7 @@ func TestLoadSickNetworkDelaysNoOther(t *testing.T) {
 					stuck := r.crowd("stuck").burst(3*len(specs), onNetwork(sick, specs)...)
 
 					median, longest := r.crowd("healthy").trickle(7*time.Second, specs[:sized(10, 60)]...).waits()
-					assert.Less(t, median, 3*time.Second)
+					assert.Less(t, median, sized(2*time.Second, 3*time.Second))
 					assert.Less(t, longest, 5*time.Second)
 					r.fake.ClearFaults()
 					stuck.waits()
