@@ -207,8 +207,8 @@ func (p *player) play(t testing.TB, s step) answer {
 	}
 	response, err := p.admin.HTTPClient.Do(r)
 	// Neutron may refuse a long URL, and hang up, before the headers are sent.
-	if s.method == http.MethodGet && errors.Is(err, syscall.EPIPE) {
-		return p.play(t, s)
+	for tries := 1; tries < 10 && s.method == http.MethodGet && errors.Is(err, syscall.EPIPE); tries++ {
+		response, err = p.admin.HTTPClient.Do(r)
 	}
 	require.NoError(t, err, s.where)
 	defer response.Body.Close()
