@@ -145,6 +145,22 @@ func TestACrashAfterAnyWriteOfAMoveLosesNothing(t *testing.T) {
 	}
 }
 
+// The tag is a stored format: one release may finish the move that another began.
+func TestAStoredHalfDoneMoveIsFinished(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newMoving(t)
+		m.stop()
+		m.put("ports/"+m.lease.Port.ID+"/tags", map[string]any{"tags": []string{"blue", "portpool-device-id=pod-a"}})
+		m.detach(m.lease.Port.ID)
+		m.put("ports/"+m.lease.Port.ID, map[string]any{"port": map[string]any{"device_id": ""}})
+
+		m.start()
+		_, err := m.bind(m.other.IP.String())
+		require.NoError(t, err)
+		m.assertOn(m.other)
+	})
+}
+
 func TestARefusedMoveLeavesTheSubportOnItsVLAN(t *testing.T) {
 	for name, refusal := range map[string]struct {
 		prepare func(*moving) (host string)
