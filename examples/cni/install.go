@@ -11,8 +11,10 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/containernetworking/cni/libcni"
+	"github.com/containernetworking/cni/pkg/utils"
 	"github.com/google/renameio/v2"
 )
 
@@ -37,6 +39,12 @@ func (i *installation) load(file string) error {
 	}
 	if i.list, err = libcni.NetworkConfFromBytes(bytes.TrimPrefix(text, []byte("\ufeff"))); err != nil {
 		return fmt.Errorf("%s: %w", file, err)
+	}
+	if err := utils.ValidateNetworkName(i.list.Name); err != nil {
+		return fmt.Errorf("%s: name %q: %s", file, i.list.Name, err.Msg)
+	}
+	if supported := cniVersions.SupportedVersions(); !slices.Contains(supported, i.list.CNIVersion) {
+		return fmt.Errorf("%s: cniVersion is %q, but must be one of %q", file, i.list.CNIVersion, supported)
 	}
 	if len(i.list.Plugins) == 0 || i.list.Plugins[0].Network.Type != programName {
 		return fmt.Errorf("%s: the first plugin must have the type %q", file, programName)

@@ -40,13 +40,19 @@ func TestTheInstalledConfigurationIsTheOperatorsWithTheNodesOwnFields(t *testing
 }
 
 func TestAConfigurationThatThePluginWouldRefuseIsNotInstalled(t *testing.T) {
-	for plugins, want := range map[string]string{
-		`{"type": "portpool", }`: "invalid character",
-		`{"type": "bridge"}`:     "the first plugin must have the type",
-		`{"type": "portpool"}`:   "kubeconfig is required",
+	const valid = `{"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "portpool", "kubeconfig": "k"}]}`
+	for _, mistake := range []struct{ right, wrong, want string }{
+		{`"k"`, `"k",`, "invalid character"},
+		{`"portpool"`, `"bridge"`, "the first plugin must have the type"},
+		{`"k"`, `""`, "kubeconfig is required"},
+		{`"pods"`, `""`, "missing network name"},
+		{`"pods"`, `"my pods"`, `name "my pods": invalid characters`},
+		{`"pods"`, `".."`, `name "..": invalid characters`},
+		{`"1.0.0"`, `"1.0"`, `cniVersion is "1.0"`},
+		{`"cniVersion": "1.0.0",`, ``, `cniVersion is ""`},
 	} {
-		_, err := loadText(t, `{"cniVersion": "1.0.0", "name": "pods", "plugins": [`+plugins+`]}`)
-		assert.ErrorContains(t, err, want)
+		_, err := loadText(t, strings.Replace(valid, mistake.right, mistake.wrong, 1))
+		assert.ErrorContains(t, err, mistake.want)
 	}
 }
 

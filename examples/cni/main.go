@@ -37,6 +37,8 @@ On a VM add "trunkInterface", the NIC of the trunk's parent port. docs/cni.md ha
 // The main thread must never be lent to code that enters a pod's namespace.
 func init() { runtime.LockOSThread() }
 
+var cniVersions = cniversion.PluginSupports("0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0")
+
 func main() {
 	if len(os.Args) == 2 && os.Args[1] == "--version" {
 		version.Print(os.Stdout, "portpool")
@@ -62,7 +64,7 @@ func main() {
 			return c.plugin(nil).gc(ctx, c.ValidAttachments)
 		}),
 		Status: operation(status),
-	}, cniversion.PluginSupports("0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0"), about)
+	}, cniVersions, about)
 }
 
 func operation(do func(context.Context, *config, *skel.CmdArgs) error) func(*skel.CmdArgs) error {
