@@ -10,7 +10,7 @@ builds:
     env: [CGO_ENABLED=0]
     targets: [linux_amd64, linux_arm64]
     flags: [-trimpath]
-    ldflags: ["-s -w -X github.com/portpool/portpool/internal/version.release={{ .Tag }}"]
+    ldflags: ["-s -w -X github.com/portpool/portpool/version.release={{ .Tag }}"]
     mod_timestamp: "{{ .CommitTimestamp }}"
   - {<<: *program, id: quickstart, binary: quickstart, main: ./examples/quickstart}
   - {<<: *program, id: neutronfake, binary: neutronfake, main: ./neutronfake/cmd/neutronfake}

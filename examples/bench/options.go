@@ -14,7 +14,7 @@ import (
 
 	"github.com/portpool/portpool/drivers/nested"
 	"github.com/portpool/portpool/drivers/neutron"
-	"github.com/portpool/portpool/internal/version"
+	"github.com/portpool/portpool/version"
 )
 
 const (

@@ -16,7 +16,7 @@ import (
 	"github.com/containernetworking/cni/pkg/types"
 	cniversion "github.com/containernetworking/cni/pkg/version"
 
-	"github.com/portpool/portpool/internal/version"
+	"github.com/portpool/portpool/version"
 )
 
 // errNotAvailable is the code with which STATUS says that ADD would fail.

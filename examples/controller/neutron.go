@@ -10,10 +10,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/portpool/portpool/drivers/cloud"
+	"github.com/portpool/portpool/drivers/doctor"
 	"github.com/portpool/portpool/drivers/kuryrconf"
 	"github.com/portpool/portpool/examples/controller/internal/inventory"
 	"github.com/portpool/portpool/examples/controller/internal/plan"
-	"github.com/portpool/portpool/internal/doctor"
 	"github.com/portpool/portpool/neutronfake"
 	"github.com/portpool/portpool/pool"
 )

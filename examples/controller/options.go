@@ -15,9 +15,9 @@ import (
 
 	"github.com/portpool/portpool/drivers/kuryrconf"
 	"github.com/portpool/portpool/examples/controller/internal/plan"
-	"github.com/portpool/portpool/internal/version"
 	"github.com/portpool/portpool/pool"
 	"github.com/portpool/portpool/pool/pooladmin"
+	"github.com/portpool/portpool/version"
 )
 
 type options struct {

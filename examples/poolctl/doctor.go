@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/portpool/portpool/drivers/cloud"
-	"github.com/portpool/portpool/internal/doctor"
+	"github.com/portpool/portpool/drivers/doctor"
 )
 
 // exitError is a failure with an exit status other than 1.

@@ -16,8 +16,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/portpool/portpool/internal/version"
 	"github.com/portpool/portpool/pool/pooladmin"
+	"github.com/portpool/portpool/version"
 )
 
 func main() {

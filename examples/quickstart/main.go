@@ -18,7 +18,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/portpool/portpool/internal/version"
+	"github.com/portpool/portpool/version"
 )
 
 const maxPods = 100

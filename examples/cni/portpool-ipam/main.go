@@ -21,8 +21,8 @@ import (
 	cniversion "github.com/containernetworking/cni/pkg/version"
 
 	"github.com/portpool/portpool/drivers/cloud"
-	"github.com/portpool/portpool/internal/version"
 	"github.com/portpool/portpool/pool"
+	"github.com/portpool/portpool/version"
 )
 
 // timeout starts once a run has the lock.

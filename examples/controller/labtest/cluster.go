@@ -1,3 +1,5 @@
+//go:build live
+
 // Package labtest runs the controller against a real Kubernetes API and a real
 // Neutron, for the live tests of this module and of examples/cni.
 //

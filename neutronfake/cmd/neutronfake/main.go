@@ -17,8 +17,8 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/portpool/portpool/internal/version"
 	"github.com/portpool/portpool/neutronfake"
+	"github.com/portpool/portpool/version"
 )
 
 func main() {

@@ -1,4 +1,4 @@
-// Package version gives the project's programs their --version.
+// Package version gives the example programs, and copies of them, their --version.
 package version
 
 import (

@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/portpool/portpool/internal/doctor"
+	"github.com/portpool/portpool/drivers/doctor"
 	"github.com/portpool/portpool/neutronfake"
 	"github.com/portpool/portpool/pool"
 )
