@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math"
 	"net"
-	"net/http"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -138,7 +137,7 @@ func nonBlank(value any) (any, error) {
 
 // unimplemented accepts only null, the default of a feature that the fake lacks.
 func unimplemented(feature string) check {
-	return nullable(func(any) (any, error) { return nil, notImplemented(genericError(http.StatusBadRequest), feature) })
+	return nullable(func(any) (any, error) { return nil, notImplemented(feature) })
 }
 
 // parameter checks one key of a body that has no schema.

@@ -11,7 +11,6 @@ import (
 type neutronError struct {
 	status        int
 	kind, message string
-	lacking       bool // the fake's own limit, not Neutron's answer
 }
 
 func (e *neutronError) Error() string { return "neutronfake: " + e.kind + ": " + e.message }
@@ -48,12 +47,9 @@ func badResource(resource, format string, args ...any) error {
 	return invalid("BadRequest", "Bad "+resource+" request: "+format+".", args...)
 }
 
-// notImplemented names what Neutron has and the fake lacks. It is a 501 once a
-// release is chosen, and until then has the status and type of lenient.
-func notImplemented(lenient error, what string) error {
-	e := *asRefusal(lenient)
-	e.message, e.lacking = "neutronfake does not implement "+what+".", true
-	return &e
+// notImplemented names what Neutron has and the fake lacks.
+func notImplemented(what string) error {
+	return refuse(http.StatusNotImplemented, "NotImplemented", "neutronfake does not implement %s.", what)
 }
 
 func forbidden(rule string) error {
@@ -81,14 +77,11 @@ func asRefusal(err error) *neutronError {
 
 // refusalOf words an error as the service that r was sent to does.
 func (r *request) refusalOf(err error) reply {
-	e := *asRefusal(err)
-	if e.lacking && r.features.cover(strict) {
-		e.status, e.kind = http.StatusNotImplemented, "NotImplemented"
-	}
+	e := asRefusal(err)
 	if isKeystonePath(r.path) && e.status != http.StatusUnauthorized {
 		return keystoneError(e.status, e.message)
 	}
-	return errorReply(&e)
+	return errorReply(e)
 }
 
 func errorReply(e *neutronError) reply {

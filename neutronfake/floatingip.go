@@ -137,7 +137,7 @@ func (st *state) associate(c caller, ip *floatingIP, f fields) (association, err
 	}
 	external := ip.own.network
 	a := association{p, usable[0], st.routerBetween(usable[0].subnet, external)}
-	if a.router == nil && st.offers(strict) {
+	if a.router == nil {
 		return a, notFound("ExternalGatewayForFloatingIPNotFound", "External network %s is not reachable from subnet %s.  "+
 			"Therefore, cannot associate Port %s with a Floating IP.", external.id, a.fixed.subnet.id, p.id)
 	}
@@ -155,7 +155,7 @@ func alreadyAssociated(ip *floatingIP, p *port, fixed address) error {
 }
 
 func (st *state) updateFloatingIP(c caller, ip *floatingIP, f fields) (*floatingIP, error) {
-	if len(f) == 0 && st.offers(strict) { // clients once had no other way to say so
+	if len(f) == 0 { // clients once had no other way to say so
 		f = fields{"port_id": nil}
 	}
 	a, err := st.associate(c, ip, f)

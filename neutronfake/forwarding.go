@@ -120,7 +120,7 @@ func (st *state) checkForwarding(ip *floatingIP, fw *forwarding) (*router, error
 		return nil, alreadyAssociated(ip, fw.target, fw.fixed)
 	}
 	r := st.routerBetween(fw.fixed.subnet, ip.own.network)
-	if r == nil && st.offers(strict) || ip.router != nil && ip.router != r {
+	if r == nil || ip.router != nil && ip.router != r {
 		return nil, badResource("port_forwarding", "External network %s is not reachable from subnet %s", ip.own.network.id, fw.fixed.subnet.id)
 	}
 	return r, nil

@@ -160,7 +160,7 @@ func writeEntry(st *state, r *request, kind string) (reply, error) {
 		return reply{}, err
 	}
 	if domain := entry["domain_id"]; domain != nil && domain != defaultDomain {
-		return reply{}, notImplemented(errNoSuchPath, "domains other than the default one")
+		return reply{}, notImplemented("domains other than the default one")
 	}
 	if other := d.lookUp(kind, "", name); other != "" && other != r.id {
 		return reply{}, conflict("", "Conflict occurred attempting to store %s - Duplicate entry found with name %s.", kind, name)

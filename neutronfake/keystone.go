@@ -139,7 +139,7 @@ func createToken(st *state, r *request) (reply, error) {
 			t.project = home
 		}
 	default:
-		return reply{}, notImplemented(errUnauthorized, "logging in with "+method)
+		return reply{}, notImplemented("logging in with " + method)
 	}
 	if project := l.Auth.Scope.Project; project != nil {
 		earlier := t.project

@@ -182,11 +182,10 @@ func (st *state) setNetwork(c caller, n *network, f fields) error {
 func (st *state) updateNetwork(c caller, n *network, f fields) (*network, error) {
 	for _, key := range []string{attrNetworkType, attrPhysnet, attrSegmentation} {
 		if f.has(key) && f[key] != providerValue(key)(n) {
-			refusal := invalidInput("Plugin does not support updating %s", key)
 			if key == attrSegmentation && len(n.segments) == 1 && n.segments[0].kind == vlan {
-				return nil, notImplemented(refusal, "changing "+key)
+				return nil, notImplemented("changing " + key)
 			}
-			return nil, refusal
+			return nil, invalidInput("Plugin does not support updating %s", key)
 		}
 	}
 	next := *n

@@ -35,7 +35,7 @@ type settings struct {
 }
 
 func defaultSettings() settings {
-	return settings{seed: 1, tokenLifetime: time.Hour, callLogLimit: 10_000}
+	return settings{seed: 1, release: Release21, tokenLifetime: time.Hour, callLogLimit: 10_000}
 }
 
 // WithSeed seeds the choice of ids, addresses and jitter. The default is 1.

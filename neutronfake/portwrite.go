@@ -149,7 +149,7 @@ func (p *port) countPairs(change int) {
 // noteVirtual follows OVN, which at each write takes a port for a virtual IP if
 // another port's address pair has its address, and never takes that back.
 func (st *state) noteVirtual(p *port) {
-	p.virtual = p.virtual || st.offers(strict) && slices.ContainsFunc(p.addresses, func(a address) bool { return p.network.paired[a.addr] > 0 })
+	p.virtual = p.virtual || slices.ContainsFunc(p.addresses, func(a address) bool { return p.network.paired[a.addr] > 0 })
 }
 
 // trusted ports belong to Neutron's own devices, which get no security groups.

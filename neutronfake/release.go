@@ -11,9 +11,8 @@ const (
 	Release26 Release = 26 // 2025.1
 )
 
-// WithRelease makes the fake answer as one release does. Without it the fake is
-// a lenient Release21: a floating IP needs no router, and an address pair makes
-// no port virtual. It panics on a release that the fake cannot play.
+// WithRelease makes the fake answer as one release does. The default is Release21.
+// It panics on a release that the fake cannot play.
 func WithRelease(r Release) Option {
 	if r != Release21 && r != Release26 {
 		panic(fmt.Sprintf("neutronfake: cannot play release %d, only %d and %d", r, Release21, Release26))
@@ -53,9 +52,6 @@ func WithExtensions(extensions ...Extension) Option {
 // features returns the conditions that hold on this server.
 func (s *settings) features() flags {
 	f := s.extensions
-	if s.release != 0 {
-		f |= strict
-	}
 	if f&withDNS == 0 {
 		f |= withoutDNS
 	}

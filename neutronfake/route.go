@@ -83,13 +83,13 @@ func newRoutes() routeTable {
 	addIdentityRoutes(t)
 
 	for _, method := range []string{"PUT", "DELETE"} {
-		t.add(method+" /v2.0/agents/{}", OpUnknown, refusing(notImplemented(genericError(http.StatusMethodNotAllowed), "changes to agents")))
+		t.add(method+" /v2.0/agents/{}", OpUnknown, refusing(notImplemented("changes to agents")))
 	}
 	for _, path := range unserved {
-		t.add("* /v2.0/"+path, OpUnknown, refusing(notImplemented(errNoSuchPath, strings.ReplaceAll(path, "{}", "ID"))))
+		t.add("* /v2.0/"+path, OpUnknown, refusing(notImplemented(strings.ReplaceAll(path, "{}", "ID"))))
 	}
 	t.add("* /v3/{}", OpUnknown, func(_ *state, r *request) (reply, error) {
-		return reply{}, notImplemented(errNoSuchPath, r.method+" "+r.path)
+		return reply{}, notImplemented(r.method + " " + r.path)
 	})
 	return t
 }

@@ -69,7 +69,6 @@ const (
 	serviceWrite // refused even to admins
 
 	// Conditions on the server. Where one does not hold, the attribute is unknown.
-	strict // a release was chosen
 	before26
 	since26
 	withQoS
@@ -82,7 +81,7 @@ const (
 	writable   = onCreate | onUpdate
 	searchable = filterable | sortable
 	adminOnly  = adminRead | adminWrite
-	conditions = ^(strict - 1)
+	conditions = ^(before26 - 1)
 )
 
 // cover reports whether a server with these features meets the conditions among needed.

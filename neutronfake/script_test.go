@@ -108,9 +108,7 @@ func stockSite(release neutronfake.Release) site {
 
 func fakePlayer(t testing.TB, s site) (*player, *neutronfake.Server) {
 	opts := []neutronfake.Option{neutronfake.WithStockQuotas(), neutronfake.WithKeystone(), neutronfake.WithExtensions(s.Extensions...)}
-	if s.Release != 0 {
-		opts = append(opts, neutronfake.WithRelease(s.Release))
-	}
+	opts = append(opts, neutronfake.WithRelease(s.Release))
 	fake := neutronfake.Start(t, opts...)
 	for i, host := range s.Hosts {
 		fake.AddHost(host, s.Physnets[min(i, len(s.Physnets)):min(i+1, len(s.Physnets))]...)

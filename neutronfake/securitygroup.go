@@ -67,7 +67,7 @@ func (st *state) ensureListedDefault(r *request) {
 func (st *state) createGroup(_ caller, f fields) (*securityGroup, error) {
 	st.defaultGroup(f.text("project_id"))
 	const egressRules = 2
-	if err := st.checkQuota(f.text("project_id"), "security_group_rule", egressRules); err != nil && st.offers(strict) {
+	if err := st.checkQuota(f.text("project_id"), "security_group_rule", egressRules); err != nil {
 		return nil, err
 	}
 	return st.newGroup(f), nil

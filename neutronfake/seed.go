@@ -205,7 +205,7 @@ func (s *Server) AttachFloatingIP(portID string) (attached FloatingIP, err error
 // routeToPublic joins a port's subnet to the public network, where a floating IP needs that.
 func (st *state) routeToPublic(p *port) error {
 	s := first(p.addresses.ipv4()).subnet
-	if s == nil || !st.offers(strict) || st.routerBetween(s, st.publicNetwork) != nil {
+	if s == nil || st.routerBetween(s, st.publicNetwork) != nil {
 		return nil
 	}
 	r, err := routers.add(st, object{"project_id": s.project, attrGateway: object{"network_id": st.publicNetwork.id}})

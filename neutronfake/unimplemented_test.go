@@ -27,10 +27,3 @@ func TestWhatIsNotImplementedIsRefusedByName(t *testing.T) {
 		assert.Contains(t, child(child(a.body, "NeutronError"), "message"), "does not implement "+name, line)
 	}
 }
-
-func TestWithoutAReleaseRefusalsKeepTheirStatus(t *testing.T) {
-	p, _ := fakePlayer(t, stockSite(0))
-	a := p.play(t, parseStep(t, "", "GET availability_zones"))
-	assert.Equal(t, "404 HTTPNotFound", a.outcome())
-	assert.Contains(t, child(child(a.body, "NeutronError"), "message"), "does not implement availability_zones")
-}

@@ -137,7 +137,10 @@ func (r *rig) exists(id string) bool {
 }
 
 // ports returns all on the rig's network, whoever made them.
-func (r *rig) ports() []neutronfake.Port { return r.fake.NetworkPorts(r.network.ID) }
+// ports leaves out the router that a floating IP brings.
+func (r *rig) ports() []neutronfake.Port {
+	return slices.DeleteFunc(r.fake.NetworkPorts(r.network.ID), func(p neutronfake.Port) bool { return p.DeviceOwner == "network:router_interface" })
+}
 
 func (r *rig) portsOn(host string) []neutronfake.Port {
 	return slices.DeleteFunc(r.ports(), func(p neutronfake.Port) bool { return r.hostOf(p) != host })

@@ -215,7 +215,7 @@ func (c *cloud) pooledPorts() []neutronfake.Port {
 	return slices.DeleteFunc(c.Ports(), func(p neutronfake.Port) bool {
 		_, foreign := c.foreign[p.ID]
 		_, lent := c.lent[p.ID]
-		return foreign || lent || p.NetworkID != c.flat.ID && p.NetworkID != c.routed.ID
+		return foreign || lent || strings.HasPrefix(p.DeviceOwner, "network:") || p.NetworkID != c.flat.ID && p.NetworkID != c.routed.ID
 	})
 }
 

@@ -202,7 +202,7 @@ func (w *world) roomFor(spec pool.Spec, err error) (room int) {
 			room += 1<<(32-subnet.CIDR.Bits()) - 3 // less the network's, the gateway's and the broadcast address
 		}
 		takesRoom = func(p neutronfake.Port) bool {
-			return len(p.FixedIPs) > 0 && slices.Contains(subnets, p.FixedIPs[0].SubnetID)
+			return len(p.FixedIPs) > 0 && p.DeviceOwner != "network:router_interface" && slices.Contains(subnets, p.FixedIPs[0].SubnetID)
 		}
 	default:
 		return 1

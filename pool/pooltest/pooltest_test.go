@@ -81,7 +81,9 @@ func TestAMinimalBackendPassesAndLeavesNoPort(t *testing.T) {
 		},
 		Spec: pool.Spec{Host: "node-1", NetworkID: network.ID},
 	}))
-	assert.Empty(t, fake.NetworkPorts(network.ID))
+	for _, port := range fake.NetworkPorts(network.ID) {
+		assert.Equal(t, "network:router_interface", port.DeviceOwner, "only the floating IP's router is left")
+	}
 }
 
 // A failing subtest fails its parent, so the flawed runs get a process of their own.

@@ -59,7 +59,7 @@ func parseFlags(args []string, out io.Writer) (options, error) {
 	flags.BoolVar(&o.noAuth, "no-auth", false, "serve no Keystone, and ask for no token")
 	flags.BoolVar(&o.labLatency, "lab-latency", false, "take as long as a small real Neutron")
 	flags.BoolVar(&o.autoPlug, "auto-plug", false, "turn ports ACTIVE as soon as they are bound")
-	flags.IntVar(&o.release, "release", 0, "release of Neutron to play: 21 or 26 (default: a lenient 21)")
+	flags.IntVar(&o.release, "release", int(neutronfake.Release21), "release of Neutron to play: 21 or 26")
 	flags.StringSliceVar(&o.extensions, "extension", nil, "optional extensions to turn on, such as qos")
 	flags.BoolVar(&o.stockQuotas, "stock-quotas", false, "give projects the quotas of a new Neutron")
 	if err := version.ParseFlags(flags, args, out); err != nil {
@@ -120,9 +120,7 @@ func (o options) behaviour() (opts []neutronfake.Option, err error) {
 	if o.stockQuotas {
 		opts = append(opts, neutronfake.WithStockQuotas())
 	}
-	if o.release != 0 {
-		opts = append(opts, neutronfake.WithRelease(neutronfake.Release(o.release)))
-	}
+	opts = append(opts, neutronfake.WithRelease(neutronfake.Release(o.release)))
 	var extensions []neutronfake.Extension
 	for _, alias := range o.extensions {
 		extensions = append(extensions, neutronfake.Extension(alias))
