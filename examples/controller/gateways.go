@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/portpool/portpool/examples/controller/internal/gateways"
-	"github.com/portpool/portpool/examples/controller/internal/store"
 	"github.com/portpool/portpool/pool"
 )
 
@@ -56,18 +55,18 @@ func parseRanges(flag string, cidrs []string) (ranges []netip.Prefix, _ error) {
 
 func (g *gatewayOptions) on() bool { return len(g.serviceCIDRs) > 0 }
 
-// holdGateways adds the nodes' ports to those that the pool takes as held. It reports
-// whether there can be any: after the flag is dropped, they have yet to be released.
-func holdGateways(ctx context.Context, o *options, records store.Store) (bool, error) {
-	exist, err := gateways.Exist(ctx, records)
-	if err != nil || !exist && !o.gateways.on() {
-		return false, err
+// addGateways also runs after the flag is dropped, for as long as nodes have ports to release.
+func (c *controller) addGateways(ctx context.Context) error {
+	if exist, err := gateways.Exist(ctx, c.records); err != nil || !exist && !c.gateways.on() {
+		return err
 	}
-	heldByPods := o.conf.Pool.Held
-	o.conf.Pool.Held = func(ctx context.Context) ([]pool.Holding, error) {
-		pods, podsErr := heldByPods(ctx)
-		nodes, nodesErr := gateways.Held(ctx, records)
-		return append(pods, nodes...), errors.Join(podsErr, nodesErr)
+	r := &gateways.Reconciler{
+		Cache: c.planner.Cache, Store: c.records, Pool: c.pools, Planner: c.planner, Events: c.events,
+		Destinations: c.gateways.destinations, SecurityGroupIDs: c.gateways.groups,
 	}
-	return true, nil
+	c.holdings = append(c.holdings, func(ctx context.Context) ([]pool.Holding, error) { return gateways.Held(ctx, c.records) })
+	c.handlers = append(c.handlers, r.OnEvent)
+	c.reconcilers = append(c.reconcilers, r)
+	c.removal.beforePorts = append(c.removal.beforePorts, r.RemoveAll)
+	return nil
 }

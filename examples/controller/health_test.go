@@ -23,12 +23,12 @@ func TestProbesTellStandbyFromFailingRecoveryAndIgnoreLaterNeutronErrors(t *test
 		pools, err := r.Planner.Conf.NewManager(r.Neutron.Client(), nil)
 		require.NoError(t, err)
 		readable := time.Now().Add(10 * time.Minute)
-		l := &leader{pools: pools, beforeRecovery: func(context.Context) error { return nil }, afterRecovery: func(context.Context) error {
+		l := &leader{pools: pools, afterRecovery: steps{func(context.Context) error {
 			if time.Now().Before(readable) {
 				return errors.New("records unreadable")
 			}
 			return nil
-		}}
+		}}}
 		probes := func() (answer string) {
 			var reply *httptest.ResponseRecorder
 			for _, path := range []string{"/healthz", "/readyz", "/leader"} {

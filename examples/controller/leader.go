@@ -17,16 +17,28 @@ type reconciler interface {
 	SetUp(mgr manager.Manager) error
 }
 
+type steps []func(context.Context) error
+
+func (s steps) run(ctx context.Context) error {
+	for _, step := range s {
+		if err := step(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // leader runs the pool on the elected replica, and starts the reconcilers once
 // it is known who holds which port.
 type leader struct {
 	mgr   manager.Manager
 	pools *pool.Manager
 	// These run around the pool's own recovery, each until it succeeds.
-	beforeRecovery, afterRecovery func(context.Context) error
+	beforeRecovery, afterRecovery steps
 	reconcilers                   []reconciler
-	// uninstall, if set, runs instead of the reconcilers, unless it reports false.
-	uninstall func(context.Context) (bool, error)
+	// uninstalling has removal run instead of the reconcilers, unless it is refused.
+	uninstalling bool
+	removal      removal
 
 	elected, leading atomic.Bool
 	failure          atomic.Pointer[error]
@@ -35,7 +47,7 @@ type leader struct {
 // Start blocks until ctx ends and the pool has stopped.
 func (l *leader) Start(ctx context.Context) error {
 	l.elected.Store(true)
-	if !l.insist(ctx, l.beforeRecovery) {
+	if !l.insist(ctx, l.beforeRecovery.run) {
 		return nil
 	}
 	group, ctx := errgroup.WithContext(ctx)
@@ -50,12 +62,12 @@ func (l *leader) startReconcilers(ctx context.Context) error {
 	case <-ctx.Done():
 		return nil
 	}
-	if !l.insist(ctx, l.afterRecovery) {
+	if !l.insist(ctx, l.afterRecovery.run) {
 		return nil
 	}
 	var uninstalled bool
-	if l.uninstall != nil && !l.insist(ctx, func(ctx context.Context) (err error) {
-		uninstalled, err = l.uninstall(ctx)
+	if l.uninstalling && !l.insist(ctx, func(ctx context.Context) (err error) {
+		uninstalled, err = l.removal.run(ctx, l.pools)
 		return err
 	}) || uninstalled {
 		return nil

@@ -10,7 +10,6 @@ import (
 	"strings"
 	"text/tabwriter"
 
-	"github.com/gophercloud/gophercloud/v2"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -18,19 +17,27 @@ import (
 
 	"github.com/portpool/portpool/examples/controller/internal/evidence"
 	"github.com/portpool/portpool/examples/controller/internal/kuryr"
-	"github.com/portpool/portpool/examples/controller/internal/plan"
 	"github.com/portpool/portpool/examples/controller/internal/store"
 	"github.com/portpool/portpool/pool"
 )
 
+func (c *controller) addMigration(ctx context.Context) error {
+	if !c.migrate {
+		return kuryr.CheckOver(ctx, c.records)
+	}
+	migration, _, err := c.adoptFromKuryr(ctx)
+	c.beforeRecovery = append(c.beforeRecovery, migration.Run)
+	return err
+}
+
 // adoptFromKuryr has the pool adopt Kuryr's ports, and returns the migration with what is left of it.
-func adoptFromKuryr(ctx context.Context, o *options, neutron *gophercloud.ServiceClient, records store.Store, planner *plan.Planner) (m kuryr.Migration, work *kuryr.Work, err error) {
-	m.Store = records
-	if m.Planner, err = newPlanner(o, neutron, records.API, records.API); err != nil {
+func (c *controller) adoptFromKuryr(ctx context.Context) (m kuryr.Migration, work *kuryr.Work, err error) {
+	m.Store = c.records
+	if m.Planner, err = newPlanner(c.options, c.neutron, c.records.API, c.records.API); err != nil {
 		return m, nil, err
 	}
-	if spec := o.conf.Spec; spec.NetworkID != "" || len(spec.SubnetIDs) > 0 {
-		adoption, err := o.conf.Adoption(ctx, neutron)
+	if spec := c.conf.Spec; spec.NetworkID != "" || len(spec.SubnetIDs) > 0 {
+		adoption, err := c.conf.Adoption(ctx, c.neutron)
 		if err != nil {
 			return m, nil, fmt.Errorf("find Kuryr's network: %w", err)
 		}
@@ -38,35 +45,32 @@ func adoptFromKuryr(ctx context.Context, o *options, neutron *gophercloud.Servic
 	}
 	if work, err = m.Survey(ctx); err == nil && len(work.NetworkIDs) > 0 {
 		// Another cluster's Kuryr may use the same network and tags, but not our nodes.
-		o.conf.Pool.Adopt = &pool.Adoption{NetworkIDs: work.NetworkIDs, Tags: o.conf.Pool.Tags, Hosts: planner.Hosts}
+		c.conf.Pool.Adopt = &pool.Adoption{NetworkIDs: work.NetworkIDs, Tags: c.conf.Pool.Tags, Hosts: c.planner.Hosts}
 	}
 	return m, work, err
 }
 
 // dryRun prints what a start would change, and writes to neither Neutron nor Kubernetes.
 func dryRun(ctx context.Context, o *options, api client.Reader, out io.Writer) error {
-	neutron, err := connectNeutron(ctx, o)
+	api = beforeInstall{api}
+	c, err := newController(ctx, o, store.Store{ID: o.id, API: api}, api)
 	if err != nil {
 		return err
 	}
-	records := store.Store{ID: o.id, API: beforeInstall{api}}
-	planner, err := newPlanner(o, neutron, records.API, records.API)
-	if err != nil {
-		return err
-	}
-	o.conf.Pool.Held = (&evidence.Witness{Store: records, Planner: planner}).Held
+	c.holdings = holdings{(&evidence.Witness{Store: c.records, Planner: c.planner}).Held}
 	work := &kuryr.Work{}
 	if o.migrate {
-		if _, work, err = adoptFromKuryr(ctx, o, neutron, records, planner); err != nil {
+		if _, work, err = c.adoptFromKuryr(ctx); err != nil {
 			return err
 		}
-		o.conf.Pool.Held = func(context.Context) ([]pool.Holding, error) { return work.Held, nil }
+		c.holdings = holdings{func(context.Context) ([]pool.Holding, error) { return work.Held, nil }}
 	}
-	if _, err := holdGateways(ctx, o, records); err != nil {
+	if err := c.addGateways(ctx); err != nil {
 		return err
 	}
+	o.conf.Pool.Held = c.holdings.all
 	// Existing ports need no choice of driver.
-	pools, err := o.conf.NewManager(neutron, nil)
+	pools, err := o.conf.NewManager(c.neutron, nil)
 	if err != nil {
 		return err
 	}

@@ -2,24 +2,18 @@ package main
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"log/slog"
 	"os"
 
+	"github.com/gophercloud/gophercloud/v2"
+	"k8s.io/client-go/tools/events"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
-	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
-	"github.com/portpool/portpool/examples/controller/internal/evidence"
-	"github.com/portpool/portpool/examples/controller/internal/gateways"
-	"github.com/portpool/portpool/examples/controller/internal/kuryr"
-	"github.com/portpool/portpool/examples/controller/internal/namespaces"
-	"github.com/portpool/portpool/examples/controller/internal/nodes"
-	"github.com/portpool/portpool/examples/controller/internal/pods"
-	"github.com/portpool/portpool/examples/controller/internal/policies"
+	"github.com/portpool/portpool/examples/controller/internal/plan"
 	"github.com/portpool/portpool/examples/controller/internal/store"
 	"github.com/portpool/portpool/pool"
-	"github.com/portpool/portpool/pool/pooladmin"
-	"github.com/portpool/portpool/pool/poolmetrics"
 )
 
 // run blocks until ctx ends or the leadership is lost. Ports stay for the next leader.
@@ -49,111 +43,55 @@ func run(ctx context.Context, o *options) error {
 	return mgr.Start(ctx)
 }
 
-// assemble adds every part to the manager.
+// controller is what the features share. Each adds its own parts to it.
+type controller struct {
+	*options
+	leader
+	neutron *gophercloud.ServiceClient
+	records store.Store
+	planner *plan.Planner
+	events  events.EventRecorder
+
+	holdings holdings
+	// handlers get the pool's events.
+	handlers []func(pool.Event)
+}
+
+// holdings has a list of held ports for each kind of owner.
+type holdings []func(context.Context) ([]pool.Holding, error)
+
+func (h *holdings) all(ctx context.Context) (held []pool.Holding, err error) {
+	for _, list := range *h {
+		part, partErr := list(ctx)
+		held, err = append(held, part...), errors.Join(err, partErr)
+	}
+	return held, err
+}
+
+func newController(ctx context.Context, o *options, records store.Store, cache client.Reader) (c *controller, err error) {
+	c = &controller{options: o, records: records}
+	if c.neutron, err = connectNeutron(ctx, o); err == nil {
+		c.planner, err = newPlanner(o, c.neutron, cache, records.API)
+	}
+	return c, err
+}
+
+// assemble adds every feature to the manager.
 func assemble(ctx context.Context, o *options, mgr manager.Manager) error {
-	neutron, err := connectNeutron(ctx, o)
+	c, err := newController(ctx, o, store.Store{ID: o.id, Client: mgr.GetClient(), API: mgr.GetAPIReader()}, mgr.GetClient())
 	if err != nil {
 		return err
 	}
-	go reportMissingRights(ctx, o.conf.Spec, o.conf.DefaultVIF, neutron)
-	cache, events := mgr.GetClient(), mgr.GetEventRecorder("portpool")
-	records := store.Store{ID: o.id, Client: mgr.GetClient(), API: mgr.GetAPIReader()}
-	planner, err := newPlanner(o, neutron, cache, records.API)
-	if err != nil {
-		return err
-	}
-	gatewayReconciler := &gateways.Reconciler{
-		Cache: cache, Store: records, Planner: planner, Events: events,
-		Destinations: o.gateways.destinations, SecurityGroupIDs: o.gateways.groups,
-	}
-	witness := &evidence.Witness{Store: records, Planner: planner, Kuryr: o.migrate}
-	podReconciler := &pods.Reconciler{Cache: cache, Store: records, Planner: planner, Witness: witness, Events: events}
-
-	poolMetrics := poolmetrics.New()
-	o.conf.Pool.Held = witness.Held
-	o.conf.Pool.OnEvent = func(e pool.Event) {
-		poolMetrics.Observe(e)
-		podReconciler.OnEvent(e)
-		gatewayReconciler.OnEvent(e)
-	}
-	var migration kuryr.Migration
-	if o.migrate {
-		migration, _, err = adoptFromKuryr(ctx, o, neutron, records, planner)
-	} else {
-		err = kuryr.CheckOver(ctx, records)
-	}
-	if err != nil {
-		return err
-	}
-	withGateways, err := holdGateways(ctx, o, records)
-	if err != nil {
-		return err
-	}
-	pools, err := o.conf.NewManager(neutron, planner.VIF)
-	if err != nil {
-		return err
-	}
-	podReconciler.Pool, gatewayReconciler.Pool, witness.Pool = pools, pools, pools
-	if err := metrics.Registry.Register(poolMetrics.Collector(pools)); err != nil {
-		return fmt.Errorf("register the metrics: %w", err)
-	}
-
-	if err := o.addons.setUp(ctx, mgr, pools, podReconciler); err != nil {
-		return err
-	}
-
-	namespaceReconciler := &namespaces.Reconciler{
-		Cache: cache, Store: records, Pool: pools, Planner: planner, Events: events,
-		Networks: namespaces.Networks{Client: neutron, ProjectID: o.conf.Spec.ProjectID, SubnetPoolID: o.conf.NamespaceSubnetPoolID, MTU: o.conf.NamespaceMTU},
-		RouterID: o.conf.NamespaceRouterID, Prewarm: o.prewarm,
-	}
-	leader := &leader{
-		mgr: mgr, pools: pools,
-		beforeRecovery: func(ctx context.Context) error {
-			if !o.migrate {
-				return nil
-			}
-			return migration.Run(ctx)
-		},
-		afterRecovery: podReconciler.Recover,
-		reconcilers: []reconciler{
-			podReconciler,
-			policies.Warner{Planner: planner, Events: events},
-			&nodes.Reconciler{Pool: pools, Planner: planner, Prewarm: o.prewarm},
-			namespaceReconciler,
-		},
-	}
-	if withGateways {
-		leader.reconcilers = append(leader.reconcilers, gatewayReconciler)
-	}
-	if o.uninstall {
-		leader.uninstall = func(ctx context.Context) (bool, error) {
-			return uninstall(ctx, pools, gatewayReconciler, namespaceReconciler)
-		}
-	}
-	// The manager starts a plain runnable only on the elected replica.
-	runnables := []manager.Runnable{leader}
-	if o.adminSocket != "" {
-		runnables = append(runnables, adminServer(o, pools))
-	}
-	if o.healthAddress != "" {
-		runnables = append(runnables, healthServer(o.healthAddress, leader.state))
-	}
-	for _, runnable := range runnables {
-		if err := mgr.Add(runnable); err != nil {
+	c.mgr, c.events, c.uninstalling = mgr, mgr.GetEventRecorder("portpool"), o.uninstall
+	go reportMissingRights(ctx, o.conf.Spec, o.conf.DefaultVIF, c.neutron)
+	for _, add := range []func(context.Context) error{
+		c.addMigration, c.addPool, // the first says what the second adopts
+		c.addPods, c.addPolicies, c.addNodes, c.addNamespaces, c.addGateways, c.addAdmin, c.addProbes,
+	} {
+		if err := add(ctx); err != nil {
 			return err
 		}
 	}
-	return nil
-}
-
-// adminServer never fails, because pods need their ports with or without poolctl.
-func adminServer(o *options, pools *pool.Manager) manager.RunnableFunc {
-	handler := pooladmin.NewHandler(pools, pooladmin.Options{Spec: o.conf.Spec})
-	return func(ctx context.Context) error {
-		if err := pooladmin.Serve(ctx, o.adminSocket, handler); err != nil {
-			slog.Warn("poolctl cannot reach this controller; see --admin-socket", "err", err)
-		}
-		return nil
-	}
+	// The manager starts a plain runnable only on the elected replica.
+	return mgr.Add(&c.leader)
 }

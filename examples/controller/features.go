@@ -1,0 +1,86 @@
+package main
+
+import (
+	"context"
+	"log/slog"
+
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+
+	"github.com/portpool/portpool/examples/controller/internal/evidence"
+	"github.com/portpool/portpool/examples/controller/internal/namespaces"
+	"github.com/portpool/portpool/examples/controller/internal/nodes"
+	"github.com/portpool/portpool/examples/controller/internal/pods"
+	"github.com/portpool/portpool/examples/controller/internal/policies"
+	"github.com/portpool/portpool/pool"
+	"github.com/portpool/portpool/pool/pooladmin"
+	"github.com/portpool/portpool/pool/poolmetrics"
+)
+
+func (c *controller) addPool(context.Context) (err error) {
+	poolMetrics := poolmetrics.New()
+	c.conf.Pool.Held = c.holdings.all
+	c.conf.Pool.OnEvent = func(e pool.Event) {
+		poolMetrics.Observe(e)
+		for _, handle := range c.handlers {
+			handle(e)
+		}
+	}
+	if c.pools, err = c.conf.NewManager(c.neutron, c.planner.VIF); err != nil {
+		return err
+	}
+	return metrics.Registry.Register(poolMetrics.Collector(c.pools))
+}
+
+func (c *controller) addPods(ctx context.Context) error {
+	witness := &evidence.Witness{Store: c.records, Planner: c.planner, Pool: c.pools, Kuryr: c.migrate}
+	r := &pods.Reconciler{Cache: c.planner.Cache, Store: c.records, Pool: c.pools, Planner: c.planner, Witness: witness, Events: c.events}
+	c.holdings = append(c.holdings, witness.Held)
+	c.handlers = append(c.handlers, r.OnEvent)
+	c.afterRecovery = append(c.afterRecovery, r.Recover)
+	c.reconcilers = append(c.reconcilers, r)
+	return c.addons.setUp(ctx, c.mgr, c.pools, r)
+}
+
+func (c *controller) addPolicies(context.Context) error {
+	c.reconcilers = append(c.reconcilers, policies.Warner{Planner: c.planner, Events: c.events})
+	return nil
+}
+
+func (c *controller) addNodes(context.Context) error {
+	c.reconcilers = append(c.reconcilers, &nodes.Reconciler{Pool: c.pools, Planner: c.planner, Prewarm: c.prewarm})
+	return nil
+}
+
+func (c *controller) addNamespaces(context.Context) error {
+	conf := c.conf
+	r := &namespaces.Reconciler{
+		Cache: c.planner.Cache, Store: c.records, Pool: c.pools, Planner: c.planner, Events: c.events,
+		Networks: namespaces.Networks{Client: c.neutron, ProjectID: conf.Spec.ProjectID, SubnetPoolID: conf.NamespaceSubnetPoolID, MTU: conf.NamespaceMTU},
+		RouterID: conf.NamespaceRouterID, Prewarm: c.prewarm,
+	}
+	c.reconcilers = append(c.reconcilers, r)
+	c.removal.afterPorts = append(c.removal.afterPorts, r.RemoveAll)
+	return nil
+}
+
+// addAdmin's server never fails, because pods need their ports with or without poolctl.
+func (c *controller) addAdmin(context.Context) error {
+	if c.adminSocket == "" {
+		return nil
+	}
+	handler := pooladmin.NewHandler(c.pools, pooladmin.Options{Spec: c.conf.Spec})
+	return c.mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
+		if err := pooladmin.Serve(ctx, c.adminSocket, handler); err != nil {
+			slog.Warn("poolctl cannot reach this controller; see --admin-socket", "err", err)
+		}
+		return nil
+	}))
+}
+
+func (c *controller) addProbes(context.Context) error {
+	if c.healthAddress == "" {
+		return nil
+	}
+	return c.mgr.Add(healthServer(c.healthAddress, c.state))
+}
