@@ -119,7 +119,7 @@ func (c *core) advance(p *port) {
 		c.deleter.forget(p)
 		c.deleter.tidyParent(p)
 		c.filler.roomFreed(p)
-	case p.missing && (p.state != deleting || p.needsVerifying()):
+	case p.presence.IsMissing() && (p.state != deleting || p.needsVerifying()):
 		c.guard.suspect(p)
 	case p.pins > 0:
 	case p.state == activating:

@@ -121,7 +121,7 @@ func (d *deleter) plan(trunk string, batch *deleteBatch) *job {
 		for _, p := range ports {
 			if d.unpin(p); slices.Contains(call.deleted, p.ID) {
 				d.tombstone(p)
-				p.vanished = false
+				p.presence.AccountFor()
 			} else if p.state == deleting {
 				d.failed(p, fmt.Errorf("deleting port %s: %w", p.ID, err))
 			}
@@ -132,11 +132,11 @@ func (d *deleter) plan(trunk string, batch *deleteBatch) *job {
 // tidyParent makes one attempt at deleting a port that somebody else has deleted
 // already, so that its driver removes what it had put on the VM's port.
 func (d *deleter) tidyParent(p *port) {
-	if !p.vanished || p.ParentID == "" || p.claim != nil || p.inherited {
+	if !p.presence.HasVanished() || p.ParentID == "" || p.claim != nil || p.trust.IsInherited() {
 		return
 	}
 	call := &deleteCall{ports: []Handle{p.handle()}}
-	p.vanished = false
+	p.presence.AccountFor()
 	d.request(routeFor(sched.Cleanup, opDelete, p.spec), func() *job {
 		if d.ports[p.ID] != nil {
 			return nil // it was only hidden
@@ -154,8 +154,9 @@ func (d *deleter) failed(p *port, err error) {
 			deletion.backOff = patientBackOff()
 		}
 	}
-	// Should the delete land late, the port must not be anybody's by then.
-	p.tainted = p.tainted || mayStillLand(err)
+	if mayStillLand(err) {
+		p.writes.LoseAnswer(0) // should the delete land late, the port must not be anybody's by then
+	}
 	deletion.err, deletion.batch = err, nil
 	d.wait(p, deleting, d.pause(&deletion.backOff))
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/portpool/portpool/pool/internal/portstate"
 )
 
 // lateCreateGrace is how long a Drain gives an unconfirmed create to show its
@@ -37,7 +39,7 @@ func newDrainer(l *ledger, d *deleter, le *lessor, f *filler) *drainer {
 
 // await dooms a port too, in case the record gives it back to an owner for a while.
 func (d *drain) await(p *port) {
-	if p.doomed = true; !d.awaited[p] {
+	if p.life.Doom(); !d.awaited[p] {
 		d.awaited[p], d.ports = true, append(d.ports, p)
 	}
 }
@@ -109,7 +111,7 @@ func (dr *drainer) doomStrangers(d *drain, p *keyedPool) {
 			if !port.origin.isOurs() || port.state == setAside || !d.isStranger(port) {
 				continue
 			}
-			if port.doomed = true; port.state != leased {
+			if port.life.Doom(); port.state != leased {
 				dr.discard(port)
 				dr.deleter.retryNow(port)
 			}
@@ -122,7 +124,7 @@ func (dr *drainer) doomStrangers(d *drain, p *keyedPool) {
 
 func (d *drain) isStranger(p *port) bool {
 	sel := d.sel
-	if p.groupsUnsure && (p.state != leased || p.claim.releasing != nil) {
+	if p.writes.Differs(portstate.Groups) && (p.state != leased || p.claim.releasing != nil) {
 		// A write under way may give it the group.
 		sel.SecurityGroupID, sel.All = "", true
 	} else if p.spec == p.home.spec {

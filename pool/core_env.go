@@ -31,6 +31,7 @@ type env struct {
 	calls      *sched.Scheduler[planner]
 	callCounts []CallCount
 	warmUp     warmUp
+	pageSize   pageSize
 	out        effects
 }
 
@@ -57,7 +58,7 @@ type logLine struct {
 
 func newEnv(cfg Config, can capabilities, seed uint64, now time.Time) *env {
 	return &env{
-		cfg: cfg, can: can, phase: PhaseNew, now: now,
+		cfg: cfg, can: can, phase: PhaseNew, now: now, pageSize: pageSize{limit: maxPage},
 		jitter: rand.New(rand.NewPCG(seed, 0)), calls: sched.New[planner](cfg.MaxCalls),
 	}
 }

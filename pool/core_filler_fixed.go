@@ -35,18 +35,20 @@ func (f *filler) clearWay(p *keyedPool) {
 	}
 	for _, port := range f.holdersOf(p) {
 		switch c := port.claim; {
-		case port.home == p && port.fresh && port.state != deleting:
+		case port.home == p && port.life.IsFresh() && port.state != deleting:
 		case port.state == setAside, port.state == leased && c.releasing == nil && (c.granted || port.home == p):
 			f.refuseHeld(p, port)
 			return
-		case port.state == leased, port.fresh && port.state != deleting && (port.singleUse || port.home.waiters.Len() > 0):
+		case port.state == leased, port.life.IsFresh() && port.state != deleting && (port.life.IsSingleUse() || port.home.waiters.Len() > 0):
 			// It is between owners, or on its way to one. Look again once that is over.
-			port.doomed = port.doomed || c != nil && c.releasing != nil
+			if c != nil && c.releasing != nil {
+				port.life.Doom()
+			}
 			f.lookAgainAt(p)
 		default:
 			f.evicting = true
 			f.stall(p)
-			if f.evict(port); port.inherited || f.deleter.lastErr(port) != nil {
+			if f.evict(port); port.trust.IsInherited() || f.deleter.lastErr(port) != nil {
 				f.lookAgainAt(p)
 			}
 		}

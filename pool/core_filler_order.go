@@ -126,13 +126,8 @@ func (f *filler) deliver(o *order, created []Observation) {
 		if f.ports[seen.Port.ID] != nil {
 			continue
 		}
-		p := f.enter(seen, o.pool, activating)
-		p.fresh, p.singleUse, p.placed, p.settleBy = true, o.pool.key.isFixed(), f.now.Unix(), f.now.Add(bindPatience)
-		if p.salvaged = o.tick == 0; p.salvaged {
-			// Neutron may still be at work on its create.
-			p.settleBy = f.now.Add(f.cfg.SettleTimeout)
-		}
-		if !o.target.NeedsAttach && seen.Defect == nil && seen.Spec.Host != "" && !p.salvaged {
+		p := f.enterNew(seen, o.pool, o.tick == 0)
+		if !o.target.NeedsAttach && seen.Defect == nil && seen.Spec.Host != "" && !p.life.IsSalvaged() {
 			f.bornActive[p.kind()] = seen.Port.Active
 		}
 		if o.target.NeedsAttach && seen.Spoiled == "" && (len(seen.Port.Addresses) > 0 || errors.Is(seen.Defect, ErrNotReady)) {

@@ -47,13 +47,6 @@ func (f *filler) addPrewarm(p *keyedPool, want *prewarm) {
 	}
 }
 
-func (p *keyedPool) prewarmGoal() (goal int) {
-	for _, want := range p.prewarms {
-		goal = max(goal, want.goal)
-	}
-	return goal
-}
-
 var errBudget = errors.New("the idle budget is used up")
 
 func (f *filler) answerPrewarms(p *keyedPool) {

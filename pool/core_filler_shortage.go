@@ -233,13 +233,6 @@ func (f *filler) evict(p *port) {
 	f.deleter.hurry(p)
 }
 
-// quotaIsPressed reports that waiters have lately run into the quota that a pool's ports count against.
-func (l *ledger) quotaIsPressed(p *keyedPool) bool {
-	return slices.ContainsFunc(l.shortages, func(s *shortage) bool {
-		return errors.Is(s.kind, ErrQuota) && l.now.Sub(s.pressed) < pressureLasts && s.coversPool(p)
-	})
-}
-
 // evictCooling deletes a pool's released ports while waiters press against the
 // quota. In a rolling update, they would otherwise hold the room of the next pods.
 // An address or a VLAN id must rest, but the quota need not.
@@ -248,7 +241,7 @@ func (f *filler) evictCooling(p *keyedPool) {
 		return
 	}
 	for port := range p.ports[cooling].all() {
-		if f.total[cooling] > 1 && !port.missing {
+		if f.total[cooling] > 1 && !port.presence.IsMissing() {
 			f.evict(port)
 		}
 	}

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/portpool/portpool/pool/internal/portstate"
 )
 
 // recheckAside is the longest time between two looks at a port that is set aside.
@@ -110,8 +112,8 @@ func (g *guard) takeRecord(r *record, ports listing, found *comparison, done fun
 			g.inherited.probation = g.now.Add(2 * g.cfg.CallTimeout)
 			g.timers.SetBy(&g.inherited.timer, g.now.Add(secondLook))
 			for _, p := range g.portsIn(idle, cooling, cleaning, quarantined, activating) {
-				if p.inherited {
-					g.distrust(p)
+				if p.trust.IsInherited() {
+					p.trust.Inherit()
 					g.wait(p, quarantined, g.cfg.CallTimeout)
 				}
 			}
@@ -129,7 +131,7 @@ func (g *guard) reviewUnlisted() {
 		for _, state := range []portState{quarantined, cleaning, deleting, setAside} {
 			for p := range home.ports[state].all() {
 				switch {
-				case !p.needsVerifying() || p.unmarked || p.forfeit || p.explained || p.missing:
+				case !p.needsVerifying() || p.writes.Differs(portstate.Mark) || !p.trust.IsUnexplained() || p.presence.IsMissing():
 				case !g.statusShowsUse(p):
 					inPool++
 				case p.Active:
@@ -153,7 +155,7 @@ func (g *guard) reviewUnlisted() {
 func (g *guard) inspect(p *port) {
 	in := &g.inherited
 	in.stages[p] = awaitingInspection
-	wanted := func() bool { return p.needsVerifying() && !p.missing && p.pins == 0 && !p.timer.Pending() }
+	wanted := func() bool { return p.needsVerifying() && !p.presence.IsMissing() && p.pins == 0 && !p.timer.Pending() }
 	if p.state == quarantined {
 		g.markPool(p.home)
 	}
@@ -197,11 +199,11 @@ func (g *guard) decide(p *port, seen *Observation) {
 		// It was half made when it was found.
 		g.move(p, gone)
 		g.importer.importPort(seen, &comparison{})
-	case p.forfeit:
+	case p.trust.IsForfeit():
 		g.pass(p, seen)
 	case g.isPlugged(p, seen):
 		g.setAside(p, "it is plugged, though no owner is known")
-	case g.brakes[lossOfRecords] != nil && !p.unmarked:
+	case g.brakes[lossOfRecords] != nil && !p.writes.Differs(portstate.Mark):
 		g.setAside(p, "the brake on mass loss is on")
 	default:
 		g.pass(p, seen)
@@ -220,9 +222,9 @@ func (g *guard) setAside(p *port, why string) {
 }
 
 func (g *guard) pass(p *port, seen *Observation) {
-	p.verified, p.explained = true, true
-	switch {
-	case p.state == deleting, p.forfeit && g.isPlugged(p, seen), p.home == g.outside:
+	staysPlugged := p.trust.IsForfeit() && g.isPlugged(p, seen)
+	switch p.trust.Verify(); {
+	case p.state == deleting, staysPlugged, p.home == g.outside:
 		if seen.Port.isInVM() {
 			g.observe(p, seen) // its delete needs its trunk
 		}
@@ -244,8 +246,8 @@ func (g *guard) endRestFor(pool *keyedPool) {
 	}
 	wanted := pool.waiters.Len() + pool.prewarmGoal() - pool.count(idle, cleaning, activating)
 	for p := range pool.ports[quarantined].all() {
-		if wanted > 0 && !p.missing && (p.rested || g.inherited.stages[p] == awaitingInspection && !p.timer.Pending()) {
-			p.rested = false
+		if wanted > 0 && !p.presence.IsMissing() && (p.trust.HasRested() || g.inherited.stages[p] == awaitingInspection && !p.timer.Pending()) {
+			p.trust.SendToInspection()
 			g.move(p, cleaning)
 			wanted--
 		}
@@ -259,7 +261,7 @@ func (g *guard) forfeitInherited() (n int) {
 	}
 	for _, p := range g.portsIn(states...) {
 		if p.needsVerifying() {
-			p.forfeit = true
+			p.trust.Forfeit()
 			g.waitAsIs(p, 0)
 			n++
 		}

@@ -1,7 +1,6 @@
 package pool
 
 import (
-	"errors"
 	"slices"
 	"time"
 
@@ -41,15 +40,15 @@ func (g *guard) suspect(p *port) {
 		g.missing.suspicions[p], g.missing.order = s, append(g.missing.order, s)
 		g.timers.SetBy(&g.missing.timer, g.now.Add(secondLook))
 	}
-	s.cutOff = !p.missing
-	if p.missing && !p.fresh && (p.state == idle || p.state == cleaning) {
+	s.cutOff = !p.presence.IsMissing()
+	if p.presence.IsMissing() && !p.life.IsFresh() && (p.state == idle || p.state == cleaning) {
 		s.wasIdle = p.state == idle
 		g.move(p, quarantined) // no waiter counts on it, but it is not replaced yet
 	}
 }
 
 func (s *suspicion) isOpen() bool {
-	return s.port.state != gone && (s.port.missing || s.cutOff && s.port.state == leased)
+	return s.port.state != gone && (s.port.presence.IsMissing() || s.cutOff && s.port.state == leased)
 }
 
 func (g *guard) dropSettled() {
@@ -125,9 +124,9 @@ func (g *guard) weigh(due, others []*port, shown listing, began uint64, beganAt 
 		switch seen := shown.byID[p.ID]; {
 		case p.state == gone:
 		case seen != nil:
-			returning = returning || p.missing
+			returning = returning || p.presence.IsMissing()
 			g.reappeared(p, seen, began, beganAt)
-		case !p.missing:
+		case !p.presence.IsMissing():
 			g.markMissing(p)
 			g.missing.suspicions[p].since = g.now
 		case !g.mayLag(p, beganAt):
@@ -137,7 +136,7 @@ func (g *guard) weigh(due, others []*port, shown listing, began uint64, beganAt 
 	braked := g.reviewMissing()
 	for _, p := range stillMissing {
 		// No pod has ever had a fresh port.
-		if p.fresh || !braked && !spreading && !returning {
+		if p.life.IsFresh() || !braked && !spreading && !returning {
 			g.tombstone(p)
 		}
 	}
@@ -168,14 +167,6 @@ func (g *guard) reappeared(p *port, seen *Observation, began uint64, beganAt tim
 	}
 }
 
-// isBadNews reports that a leased port is cut off in a way that is not known yet.
-func (l *ledger) isBadNews(c *claim, seen *Observation) bool {
-	if seen.Defect != nil {
-		return c.fault == nil && !errors.Is(seen.Defect, ErrNotReady) && !c.port.hostUnsure
-	}
-	return c.alteration == nil && !c.unseen && !c.port.hostUnsure && cutOff(c.plugged(), seen) != ""
-}
-
 // reviewMissing puts the brake on or takes it off, and reports whether it is on.
 func (g *guard) reviewMissing() bool {
 	if ports, leases, mass := g.countMissing(); mass {
@@ -188,7 +179,7 @@ func (g *guard) reviewMissing() bool {
 
 func (g *guard) countMissing() (ports, leases int, mass bool) {
 	for _, s := range g.missing.order {
-		if p := s.port; p.missing && !p.fresh {
+		if p := s.port; p.presence.IsMissing() && !p.life.IsFresh() {
 			if ports++; p.claim != nil {
 				leases++
 			}
@@ -238,7 +229,7 @@ func (g *guard) afterVerdicts(then func()) {
 func (g *guard) fallBackOnMissing(pool *keyedPool) (had bool) {
 	if _, _, mass := g.countMissing(); mass {
 		for p := range pool.ports[quarantined].all() {
-			if s := g.missing.suspicions[p]; s != nil && s.wasIdle && p.missing && pool.count(idle) < pool.waiters.Len() {
+			if s := g.missing.suspicions[p]; s != nil && s.wasIdle && p.presence.IsMissing() && pool.count(idle) < pool.waiters.Len() {
 				g.move(p, idle)
 				had = true
 			}
@@ -252,7 +243,7 @@ func (g *guard) giveUpMissing() (n int) {
 		return 0
 	}
 	for _, s := range g.missing.order {
-		if s.port.missing {
+		if s.port.presence.IsMissing() {
 			g.tombstone(s.port)
 			n++
 		}

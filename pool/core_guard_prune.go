@@ -139,9 +139,7 @@ func (g *guard) pruneUnlisted(p *pruning, shown listing) {
 func (g *guard) pruneUnpruned() (n int) {
 	for _, c := range take(&g.unpruned) {
 		if g.isPrunable(c, g.unprunedSince) {
-			if c.ending = byPrune; c.port != nil {
-				c.port.forfeit = true
-			}
+			c.ending = byForfeit
 			g.lessor.release(c)
 			n++
 		}

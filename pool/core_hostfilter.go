@@ -21,7 +21,7 @@ type hostFilter struct {
 	sites  []Site
 }
 
-func (l *ledger) filterHosts(req Request, hosts []string, values contextValues) *result[[]HostFit] {
+func filterHosts(l *ledger, req Request, hosts []string, values contextValues) *result[[]HostFit] {
 	h := &hostFilter{ledger: l, req: req, hosts: hosts, spec: req.canonical(), sites: make([]Site, len(hosts))}
 	h.values, h.spec.SubnetIDs = values, lowerSet(req.SubnetIDs)
 	operation(h.findPort).then(h.survey)(func(err error) {
@@ -41,7 +41,7 @@ func (h *hostFilter) findPort(done func(error)) {
 	if c := h.claims[h.req.Owner]; c != nil && c.isHeld() {
 		err := h.checkHeld(c)
 		if err == nil {
-			h.held, h.pinned = new(c.port.handle()), !c.port.origin.isOurs() || c.port.singleUse
+			h.held, h.pinned = new(c.port.handle()), !c.port.origin.isOurs() || c.port.life.IsSingleUse()
 		} else if errors.Is(err, ErrNotReady) {
 			err = fmt.Errorf("%w: %w", ErrConflict, err)
 		}
@@ -144,9 +144,9 @@ func fitForPort(host string, site Site, held Handle, spec Spec) HostFit {
 	return fitForAddress(site.HasAddress)
 }
 
-func (l *ledger) fitForNewPort(host string, site Site, spec Spec, spare map[string]bool) HostFit {
+func (h *hostFilter) fitForNewPort(host string, site Site, spec Spec, spare map[string]bool) HostFit {
 	var warm, onHost int
-	for _, p := range l.byHost[host] {
+	for _, p := range h.byHost[host] {
 		onHost += p.count(unleased...) + p.count(deleting)
 		if spec.contradiction(*p.spec) == "" && (spec.VNICType != "" || p.key.vnicType == "normal") {
 			warm += p.count(idle)
@@ -168,9 +168,9 @@ func (l *ledger) fitForNewPort(host string, site Site, spec Spec, spare map[stri
 }
 
 // subnetsWithSparePorts returns the subnets in which a waiter could take over an address.
-func (l *ledger) subnetsWithSparePorts() map[string]bool {
+func (h *hostFilter) subnetsWithSparePorts() map[string]bool {
 	spare := map[string]bool{}
-	for _, p := range l.pools {
+	for _, p := range h.pools {
 		if p.count(unleased...)+p.count(deleting) > p.waiters.Len() {
 			for _, id := range p.subnets() {
 				spare[id] = true

@@ -4,7 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
+
+	"github.com/portpool/portpool/pool/internal/portstate"
 )
 
 // longestAwaitedRest is the longest cool-down that waiters sit out for recovered ports.
@@ -87,7 +90,10 @@ func (im *importer) enterFound(seen *Observation, from origin, state portState) 
 	}
 	p := im.enter(seen, home, state)
 	mark, marked := im.ourMark(seen)
-	p.origin, p.unmarked, p.singleUse = from, from == adopted && !marked, mark.SingleUse
+	p.writes.Set(portstate.Mark, from == adopted && !marked)
+	if p.origin = from; mark.SingleUse {
+		p.life.LimitToOneUse()
+	}
 	if from == adopted {
 		p.ownTags = new(slices.Clone(seen.Tags))
 	}
@@ -115,7 +121,7 @@ func (im *importer) importPort(seen *Observation, found *comparison) {
 		if found.found(ActionDelete, seen.Handle, "", why) {
 			// Another Manager may be about to finish it.
 			p := im.enterFound(seen, from, deleting)
-			im.distrust(p)
+			p.trust.Inherit()
 			im.wait(p, deleting, min(secondLook, im.cfg.CoolDown))
 		}
 	case found.adoptable[id] && found.found(ActionAdopt, seen.Handle, "", ""),
@@ -132,24 +138,26 @@ func whyUnusable(seen *Observation) string {
 }
 
 func (im *importer) quarantineFound(p *port, seen *Observation) {
-	im.distrust(p)
+	p.trust.Inherit()
 	// A release writes the name, so a port that has not changed since has had its rest.
-	p.rested = im.namesAreRecord() && seen.Age >= im.cfg.CoolDown
-	if p.home == im.outside || p.singleUse {
+	if im.namesAreRecord() && seen.Age >= im.cfg.CoolDown {
+		p.trust.InheritRested()
+	}
+	if p.home == im.outside || p.life.IsSingleUse() {
 		im.quarantine(p)
 		im.discard(p)
 		return
 	}
-	if p.rested && im.cfg.CoolDown == 0 && im.classify(p, seen).condition == clean {
+	if p.trust.HasRested() && im.cfg.CoolDown == 0 && im.classify(p, seen).condition == clean {
 		im.stock(p)
-		p.uninspected = true
+		p.trust.InheritIdle()
 		return
 	}
 	im.quarantine(p)
 	// A create is quicker than a cool-down. But it would double an adopted pool, and
 	// add one more port with every run of a program that exits before a cool-down ends.
 	crowded := p.home.count(quarantined) >= max(p.home.usualStock(), minCrowd)
-	if im.cfg.CoolDown == 0 || (p.unmarked || crowded) && im.cfg.CoolDown <= longestAwaitedRest {
+	if im.cfg.CoolDown == 0 || (p.writes.Differs(portstate.Mark) || crowded) && im.cfg.CoolDown <= longestAwaitedRest {
 		im.awaitQuarantine(p.home, im.cfg.CoolDown+verifyPatience)
 	}
 }
@@ -166,7 +174,8 @@ func (im *importer) replacePlaceholder(p *port, seen *Observation, found *compar
 		im.bringBack(p.claim, seen, found)
 	case found.dry:
 	case p.claimants > 0:
-		if p.driver, p.missing = seen.Driver, false; p.origin == foreign {
+		p.presence.AccountFor()
+		if p.driver = seen.Driver; p.origin == foreign {
 			p.origin = im.originOf(seen, found)
 		}
 		im.observe(p, seen)
@@ -193,7 +202,8 @@ func (im *importer) bringBack(c *claim, seen *Observation, found *comparison) {
 		from = im.originOf(seen, found)
 	}
 	p := im.enterFound(seen, from, leased)
-	p.tainted, p.doomed, p.singleUse = old.tainted, old.doomed, p.singleUse || old.singleUse
+	p.life.Resume(old.life)
+	p.writes.Resume(old.writes)
 	c.port, p.claim = p, c
 	im.setFault(c, nil)
 	if im.takeInLeased(c, seen, found); wasGone {
@@ -208,12 +218,13 @@ func (im *importer) takeInLeased(c *claim, seen *Observation, found *comparison)
 	p := c.port
 	if c.unseen && !found.dry {
 		im.observe(p, seen)
-		c.unseen, p.groupsUnsure = false, false
+		c.unseen = false
+		p.writes.Set(portstate.Groups, false)
 	}
 	switch {
 	case errors.Is(seen.Defect, ErrNotReady):
 		return
-	case p.hostUnsure && seen.Spec.Host != p.spec.Host:
+	case p.writes.MayChange(portstate.Host) && seen.Spec.Host != p.spec.Host:
 		if found.found(ActionRepair, seen.Handle, c.owner, "a binding landed late") {
 			im.bindBack(c)
 		}
@@ -227,7 +238,7 @@ func (im *importer) takeInLeased(c *claim, seen *Observation, found *comparison)
 		im.follow(c, seen, found)
 	}
 	if change, why := im.drift(c, seen); why != "" && found.found(ActionRepair, seen.Handle, c.owner, why) {
-		p.groupsUnsure = p.groupsUnsure || !seen.Spec.filter().equal(p.spec.filter())
+		p.writes.Set(portstate.Groups, !p.hasGroups(seen.Spec.filter()))
 		im.writer.repair(c, change)
 	}
 }
@@ -249,7 +260,9 @@ func (im *importer) follow(c *claim, seen *Observation, found *comparison) {
 		c.alteration = &alteration{plugged, fmt.Errorf("%w: port %s of %q %s", ErrConflict, p.ID, c.owner, why)}
 		im.reportBroken(c, c.alteration.err)
 	}
-	p.doomed = p.doomed || !slices.Equal(seen.Port.MAC, p.MAC) || p.home.key.host != "" && !seen.Port.hasAddressesOf(p.Port)
+	if !slices.Equal(seen.Port.MAC, p.MAC) || p.home.key.host != "" && !seen.Port.hasAddressesOf(p.Port) {
+		p.life.Doom()
+	}
 	wasActive := p.Active
 	im.observeLeased(p, seen)
 	c.fault, p.Active = nil, wasActive
@@ -267,7 +280,7 @@ func (im *importer) bindBack(c *claim) {
 			im.writer.bind(wr, Placement{Host: wr.port.spec.Host}, nil)(func(err error) {
 				if isPermanent(err) && !isAny(err, ErrPortGone, ErrUnknownOwner) {
 					// Its old segment may have filled up. The lease then has to follow the port.
-					wr.port.hostUnsure = false
+					wr.port.writes.Concede(portstate.Host)
 					im.reconcileBy(im.now)
 					im.reportBroken(c, err)
 				}
@@ -275,4 +288,27 @@ func (im *importer) bindBack(c *claim) {
 			})
 		}
 	})
+}
+
+// drift returns what differs on a leased port from what the Manager wrote to it.
+// The rest is its owner's business until the release.
+func (im *importer) drift(c *claim, seen *Observation) (change Change, why string) {
+	p := c.port
+	var differs []string
+	if p.keepsOurGroups() && !seen.Spec.filter().equal(p.spec.filter()) {
+		differs = append(differs, "security")
+	}
+	// An adopted port stays as Kuryr left it, so that Kuryr could return.
+	if !p.writes.Differs(portstate.Mark) && p.origin.isOurs() {
+		if (im.namesAreRecord() || im.cfg.NamePorts) && seen.Name != c.owner {
+			change.Name, differs = &c.owner, append(differs, "name")
+		}
+		if mark, ok := im.ourMark(seen); !ok || im.isOtherMode(mark) {
+			change.Description, differs = new(im.markOf(p)), append(differs, "description")
+		}
+	}
+	if len(differs) == 0 {
+		return change, ""
+	}
+	return change, "it differs in " + strings.Join(differs, ", ")
 }

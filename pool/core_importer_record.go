@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/portpool/portpool/pool/internal/portstate"
 )
 
 // record is one answer to who holds which port.
@@ -157,9 +159,11 @@ func (im *importer) restore(h Holding, seen *Observation, found *comparison) {
 	p := im.ports[h.PortID]
 	switch {
 	case p != nil && !p.isPlaceholder():
-		p.inherited, p.verified, p.fresh, p.lastOwner = false, false, false, ""
+		p.trust.Witness()
+		p.life.Season()
+		p.writes.Set(portstate.Groups, true)
 		im.move(p, leased)
-		if c.unseen, p.groupsUnsure = true, true; seen == nil {
+		if c.unseen, p.lastOwner = true, ""; seen == nil {
 			im.reconcileBy(im.now.Add(secondLook))
 		}
 	case seen != nil && p == nil:

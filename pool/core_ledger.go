@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/portpool/portpool/pool/internal/portstate"
 	"github.com/portpool/portpool/pool/internal/timers"
 )
 
@@ -46,7 +47,6 @@ type ledger struct {
 	// shortages are the filler's. They also decide what becomes of a released port.
 	shortages []*shortage
 
-	pageSize pageSize
 	// listingSince is when the oldest listing of all ports that is still in use began.
 	listingSince time.Time
 
@@ -66,15 +66,13 @@ func kindOf(driver string, spec *Spec) portKind {
 	return portKind{driver, spec.NetworkID, spec.VNICType}
 }
 
-func (p *port) kind() portKind { return kindOf(p.driver, p.spec) }
-
 func newLedger(e *env) *ledger {
 	outside := &keyedPool{spec: &Spec{}, size: Size{NoPool: true}}
 	return &ledger{
 		env: e, ports: map[string]*port{}, tombstones: map[string]time.Time{}, bornActive: map[portKind]bool{},
 		pools: map[Key]*keyedPool{}, byHost: map[string][]*keyedPool{}, aliases: map[Key]*keyedPool{},
 		outside: outside, homes: []*keyedPool{outside}, claims: map[string]*claim{}, lost: map[string]*claim{},
-		outdated: map[Holding]struct{}{}, pageSize: pageSize{limit: maxPage},
+		outdated: map[Holding]struct{}{},
 	}
 }
 
@@ -108,8 +106,9 @@ func (l *ledger) enter(seen *Observation, home *keyedPool, state portState) *por
 // observe takes over what Neutron shows of a port.
 func (l *ledger) observe(p *port, seen *Observation) {
 	id := p.ID // the key of l.ports; a second copy would be kept for nothing
-	p.Port, p.named = seen.Port, seen.Name != IdleName
+	p.Port = seen.Port
 	p.ID = id
+	p.writes.Set(portstate.Name, seen.Name != IdleName)
 	if bytes.Equal(p.VIFDetails, l.vifDetails) {
 		p.VIFDetails = l.vifDetails
 	}
@@ -123,7 +122,7 @@ func (l *ledger) observeLeased(p *port, seen *Observation) {
 	l.observe(p, seen)
 	if p.keepsOurGroups() && !wanted.equal(seen.Spec.filter()) {
 		p.setSpec(seen.Spec.withFilter(wanted))
-		p.groupsUnsure = true
+		p.writes.Set(portstate.Groups, true)
 	}
 }
 
@@ -208,7 +207,7 @@ func (l *ledger) reinspect(p *port) {
 // postpone puts off the cleaning of a port. Waiters go on counting on a new
 // one, or each failure would have another made.
 func (l *ledger) postpone(p *port, d time.Duration) {
-	if p.fresh {
+	if p.life.IsFresh() {
 		l.wait(p, settling, d)
 	} else {
 		l.wait(p, cooling, d)
@@ -221,8 +220,11 @@ func (l *ledger) stock(p *port) {
 		l.wait(p, activating, l.cfg.SettleTimeout)
 		return
 	}
-	p.home.news.stocked = p.home.news.stocked || p.fresh
-	p.Active, p.fresh, p.groupsUnsure, p.verified, p.forfeit, p.rested = p.isInVM(), false, false, false, false, false
+	p.home.news.stocked = p.home.news.stocked || p.life.IsFresh()
+	p.Active = p.isInVM()
+	p.life.Season()
+	p.trust.Stock()
+	p.writes.Set(portstate.Groups, false)
 	l.move(p, idle)
 }
 
@@ -230,30 +232,27 @@ func (l *ledger) stock(p *port) {
 // Manager may still be handing it out.
 func (l *ledger) discard(p *port) {
 	switch {
-	case p.state == quarantined && p.timer.Pending() && !p.rested:
+	case p.state == quarantined && p.timer.Pending() && !p.trust.HasRested():
 		l.wait(p, deleting, p.timer.Due().Sub(l.now))
 	case p.state != deleting && p.state != gone:
 		l.move(p, deleting)
 	}
 }
 
-// distrust has the guard look at a port before it is reset or deleted.
-func (l *ledger) distrust(p *port) { p.inherited, p.verified, p.explained = true, false, false }
-
 // markMissing notes that a read did not show a port.
 func (l *ledger) markMissing(p *port) {
-	if p.state != gone && !p.missing {
-		p.missing = true
+	if p.state != gone && !p.presence.IsMissing() {
+		p.presence.Miss()
 		l.markPort(p)
 	}
 }
 
 // markFound notes that a read has shown a port.
 func (l *ledger) markFound(p *port) {
-	if !p.missing {
+	if !p.presence.IsMissing() {
 		return
 	}
-	if p.missing = false; (p.state == cooling || p.state == quarantined && !p.inherited) && !p.timer.Pending() {
+	if p.presence.AccountFor(); (p.state == cooling || p.state == quarantined && !p.trust.IsInherited()) && !p.timer.Pending() {
 		l.reinspect(p)
 	} else {
 		l.markPort(p)
@@ -265,7 +264,7 @@ func (l *ledger) tombstone(p *port) {
 	if p.state == gone {
 		return
 	}
-	p.missing, p.vanished = false, true
+	p.presence.Vanish()
 	l.move(p, gone)
 	l.tombstones[p.ID] = l.now
 	if c := p.claim; c != nil && c.isHeld() {
@@ -335,4 +334,18 @@ func (l *ledger) portsIn(states ...portState) []*port {
 		}
 	}
 	return ports
+}
+
+// enterNew adds a port from one of our creates. A salvaged one was found by a search.
+func (l *ledger) enterNew(seen *Observation, home *keyedPool, salvaged bool) *port {
+	p := l.enter(seen, home, activating)
+	p.placed, p.settleBy = l.now.Unix(), l.now.Add(bindPatience)
+	if p.life.Deliver(); salvaged {
+		p.life.Salvage()
+		p.settleBy = l.now.Add(l.cfg.SettleTimeout) // Neutron may still be at work on its create
+	}
+	if home.key.isFixed() {
+		p.life.LimitToOneUse()
+	}
+	return p
 }

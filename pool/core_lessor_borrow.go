@@ -69,7 +69,7 @@ func whyNotLendable(seen *Observation, want Spec) string {
 
 func (l *lessor) unbindLent(c *claim) operation {
 	return func(done func(error)) {
-		if c.port.spec.Host == "" && !c.port.tainted {
+		if c.port.spec.Host == "" && !c.port.writes.IsTainted() {
 			done(nil)
 			return
 		}
@@ -87,7 +87,7 @@ func (l *lessor) unbindLent(c *claim) operation {
 // handBack forgets a port that is not ours. If a write to it may still land, it
 // cannot be deleted as one of ours would be, so its next lease waits instead.
 func (l *lessor) handBack(p *port) {
-	if l.move(p, gone); !p.tainted {
+	if l.move(p, gone); !p.writes.IsTainted() {
 		return
 	}
 	id, until := p.ID, l.now.Add(l.cfg.CallTimeout)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/portpool/portpool/pool/internal/portstate"
 	"github.com/portpool/portpool/pool/internal/sched"
 )
 
@@ -54,7 +55,7 @@ func (l *lessor) release(c *claim) {
 		l.writer.enqueue(p, l.unname(c), func(err error) {
 			if err == nil || p.state == gone {
 				l.dismiss(c, nil)
-			} else if l.discard(p); p.singleUse || l.quotaIsPressed(p.home) {
+			} else if l.discard(p); p.life.IsSingleUse() || l.quotaIsPressed(p.home) {
 				l.deleter.hurry(p)
 			}
 		})
@@ -72,11 +73,11 @@ func (l *lessor) portChanged(p *port) {
 
 // isRecordedInNeutron reports whether a port shows its owner there, or is about to.
 func (l *lessor) isRecordedInNeutron(p *port) bool {
-	unsure := p.pins > 0 || p.tainted
+	unsure := p.pins > 0 || p.writes.IsTainted()
 	if p.origin == lent {
 		return unsure || p.spec.Host != ""
 	}
-	return l.namesAreRecord() && (unsure || p.named || p.claim.granted)
+	return l.namesAreRecord() && (unsure || p.writes.Differs(portstate.Name) || p.claim.granted)
 }
 
 var errNotReusable = fmt.Errorf("%w: the port cannot be reused", ErrConflict)
@@ -134,8 +135,11 @@ func (l *lessor) dismiss(c *claim, err error) {
 
 // noteRelease remembers that a record which still gives a port to this owner is out of date.
 func (l *lessor) noteRelease(c *claim, p *port) {
-	if c.granted && c.ending != byOwner {
-		l.distrust(p)
+	switch {
+	case c.granted && c.ending == byForfeit && p == c.port:
+		p.trust.Forfeit()
+	case c.granted && c.ending != byOwner:
+		p.trust.Inherit()
 	}
 	if c.ending == byRecord {
 		return
@@ -150,10 +154,10 @@ func (l *lessor) takeBack(p *port, used bool) {
 	switch {
 	case !p.origin.isOurs():
 		l.handBack(p)
-	case p.inherited && used:
+	case p.trust.IsInherited() && used:
 		l.quarantine(p)
 	case !p.isReusable():
-		if l.discard(p); p.singleUse {
+		if l.discard(p); p.life.IsSingleUse() {
 			l.deleter.hurry(p) // its owner may want the address again
 		}
 	case used:

@@ -65,29 +65,6 @@ func (l *lessor) resolved(a *pendingAcquire, target Target, err error) {
 	}
 }
 
-// resolve makes one attempt at filling in a target.
-func (e *env) resolve(spec Spec, values contextValues, target *Target, wanted func() bool, done func(error)) *ticket {
-	return e.request(routeFor(sched.Interactive, opResolve, &spec), func() *job {
-		if !wanted() {
-			done(errAbandoned)
-			return nil
-		}
-		call := &resolveCall{spec: spec}
-		return &job{call: call, values: values, apply: func(err error) {
-			*target = call.target
-			if target.Spec = target.Spec.canonical(); err == nil && !driverPattern.MatchString(target.Driver) {
-				err = fmt.Errorf(`%w backend: its Target.Driver %q must be lower-case letters, digits and ".-_"`, ErrInvalid, target.Driver)
-			}
-			done(err)
-		}}
-	})
-}
-
-// resolveFor is resolve for one caller.
-func (e *env) resolveFor(f *future, spec Spec, target *Target) operation {
-	return func(done func(error)) { e.resolve(spec, f.values, target, func() bool { return !f.done }, done) }
-}
-
 // enqueue puts an acquire in line for a pool's ports.
 func (l *lessor) enqueue(a *pendingAcquire, p *keyedPool) {
 	a.pool, a.stage, a.hit = p, WaitCreating, p.waiters.Len() < p.count(idle)
@@ -140,8 +117,8 @@ func (l *lessor) siblingPort(p *keyedPool) *port {
 func (l *lessor) handOver(a *pendingAcquire, p *port) {
 	c := a.claim
 	// A port that turned idle after the request came has only just been read.
-	verify := p.uninspected || a.req.Verify && p.revision < a.began
-	p.uninspected = false
+	verify := p.trust.IsUninspected() || a.req.Verify && p.revision < a.began
+	p.trust.SendToInspection()
 	a.leaveLine()
 	a.delayed(nil, time.Time{})
 	c.port, c.attributes, p.claim, a.stage = p, noAttributes, c, WaitWriting
@@ -216,7 +193,7 @@ func (l *lessor) settleIn(a *pendingAcquire, p *port) {
 		l.file(p, home, leased)
 		p.setSpec(*p.spec)
 	}
-	if p.inherited = false; a.hit {
+	if p.trust.Witness(); a.hit {
 		l.hits++
 	} else {
 		l.misses++

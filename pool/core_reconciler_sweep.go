@@ -233,7 +233,7 @@ func (s *sweep) miss(id string) {
 }
 
 func (s *sweep) check(p *port, seen *Observation) {
-	wasMissing := p.missing
+	wasMissing := p.presence.IsMissing()
 	if !s.dry {
 		s.markFound(p)
 	}
@@ -296,7 +296,7 @@ func (s *sweep) checkIdle(p *port, seen *Observation) {
 	}
 	if s.found(action, seen.Handle, "", finding.why) {
 		if s.isPlugged(p, seen) {
-			s.distrust(p)
+			p.trust.Inherit()
 		}
 		s.reinspect(p) // it is read once more, since the listing may be minutes old
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/portpool/portpool/pool/internal/portstate"
 	"github.com/portpool/portpool/pool/internal/sched"
 )
 
@@ -62,14 +63,14 @@ func (r *recycler) retryLater(p *port, err error) {
 	if !r.failedAt.Equal(r.now) {
 		r.failedAt, r.lastPause = r.now, r.pause(&r.backOff)
 	}
-	if r.postpone(p, r.lastPause); p.fresh {
+	if r.postpone(p, r.lastPause); p.life.IsFresh() {
 		r.reportFailure(p.home, fmt.Errorf("preparing port %s: %w", p.ID, err))
 	}
 }
 
 // resume is dispose for a port that no order waits for.
 func (r *recycler) resume(p *port, seen *Observation) {
-	if defect := r.dispose(p, seen); defect != nil && p.fresh {
+	if defect := r.dispose(p, seen); defect != nil && p.life.IsFresh() {
 		r.reportFailure(p.home, defect)
 	}
 }
@@ -83,7 +84,7 @@ func (r *recycler) dispose(p *port, seen *Observation) (defect error) {
 	}
 	if finding.condition != unsettled {
 		r.observe(p, seen)
-		p.groupsUnsure = finding.change.Filter != nil
+		p.writes.Set(portstate.Groups, finding.change.Filter != nil)
 	}
 	switch finding.condition {
 	case clean:
@@ -92,7 +93,7 @@ func (r *recycler) dispose(p *port, seen *Observation) (defect error) {
 	case needsReset, needsUnbind:
 		r.reset(p, finding)
 	case taken:
-		r.distrust(p)
+		p.trust.Inherit()
 		r.move(p, quarantined)
 	case notOurs:
 		r.warn("leaving a port alone", "port", p.ID, "reason", finding.why)
@@ -110,7 +111,7 @@ func (r *recycler) dispose(p *port, seen *Observation) (defect error) {
 		return nil
 	}
 	r.warn("deleting a port that cannot be used", "port", p.ID, "reason", finding.why)
-	if r.discard(p); p.salvaged {
+	if r.discard(p); p.life.IsSalvaged() {
 		// Neutron may have stopped halfway through this port. That is no refusal of the next.
 		return fmt.Errorf("a create with no answer left port %s unusable: %s", p.ID, finding.why)
 	}
@@ -152,11 +153,11 @@ func (r *recycler) reset(p *port, finding classification) {
 			r.backOff.Reset()
 			r.stock(p)
 		case err == nil && r.now.Before(p.settleBy):
-		case err != nil && !p.tainted && !isPermanent(err):
+		case err != nil && !p.writes.IsTainted() && !isPermanent(err):
 			r.retryLater(p, err)
 		default:
 			r.warn("deleting a port that could not be reset", "port", p.ID, "error", err)
-			if r.discard(p); p.fresh && err != nil {
+			if r.discard(p); p.life.IsFresh() && err != nil {
 				r.reportFailure(p.home, err)
 			}
 		}

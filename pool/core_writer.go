@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/portpool/portpool/pool/internal/portstate"
 	"github.com/portpool/portpool/pool/internal/sched"
 )
 
@@ -79,20 +80,19 @@ func (w *writer) update(wr write, change Change, attributes *Attributes) operati
 	p := wr.port
 	return func(done func(error)) {
 		w.submit(wr, opUpdate, done, func() *job {
-			wasUnsure := p.groupsUnsure
-			p.groupsUnsure = wasUnsure || change.Filter != nil
+			wasUnsure := p.writes.Differs(portstate.Groups)
+			p.writes.Set(portstate.Groups, wasUnsure || change.Filter != nil)
 			return &job{call: &updateCall{p.handle(), change, attributes}, apply: func(err error) {
 				switch {
 				case err == nil:
 					w.updated(p, change, attributes)
 				case !mayStillLand(err):
-					p.groupsUnsure = wasUnsure
-					err = w.failed(p, err)
+					p.writes.Set(portstate.Groups, wasUnsure)
+					err = w.failed(p, 0, err)
 				case attributes == nil && change == Change{Tags: change.Tags}:
 					// Should it land late, it writes the tags that every port has.
 				default:
-					p.groupsLate = p.groupsLate || change.Filter != nil
-					err = w.failed(p, err)
+					err = w.failed(p, change.fields(), err)
 				}
 				done(err)
 			}}
@@ -100,27 +100,35 @@ func (w *writer) update(wr write, change Change, attributes *Attributes) operati
 	}
 }
 
+// fields are those that must be watched if the change gets no answer.
+func (c Change) fields() portstate.Field {
+	if c.Filter != nil {
+		return portstate.Groups
+	}
+	return 0
+}
+
 func (w *writer) updated(p *port, change Change, attributes *Attributes) {
 	if change.Name != nil {
-		p.named = *change.Name != IdleName
+		p.writes.Set(portstate.Name, *change.Name != IdleName)
 	}
 	if change.Description != nil {
-		p.unmarked = false
+		p.writes.Set(portstate.Mark, false)
 	}
 	if change.Scrub || attributes != nil {
-		p.customized = !attributes.isEmpty()
+		p.writes.Set(portstate.Attributes, !attributes.isEmpty())
 	}
 	if change.Tags != nil {
-		p.retagged = attributes != nil
+		p.writes.Set(portstate.Tags, attributes != nil)
 	}
 	if change.Filter != nil {
 		p.setSpec(p.spec.withFilter(*change.Filter))
-		p.groupsUnsure = false
+		p.writes.Set(portstate.Groups, false)
 	}
 }
 
 // failed records a write's error, and returns it as the writer's caller should take it.
-func (w *writer) failed(p *port, err error) error {
+func (w *writer) failed(p *port, fields portstate.Field, err error) error {
 	switch {
 	case errors.Is(err, ErrPortGone) && p.state == leased && p.claim.isHeld():
 		// Credentials that have lost a role get the same answer, so the write is retried until the guard knows.
@@ -129,7 +137,7 @@ func (w *writer) failed(p *port, err error) error {
 	case errors.Is(err, ErrPortGone):
 		w.tombstone(p)
 	case mayStillLand(err):
-		p.tainted = true
+		p.writes.LoseAnswer(fields)
 		w.expectLateWrite()
 	}
 	return err
@@ -145,11 +153,10 @@ func (w *writer) bind(wr write, to Placement, defect *error) operation {
 			return
 		}
 		w.submit(wr, opBind, done, func() *job {
-			call := &bindCall{port: p.handle(), move: Move{Placement: to, KeepAddresses: !p.origin.isOurs() || p.singleUse}}
+			call := &bindCall{port: p.handle(), move: Move{Placement: to, KeepAddresses: !p.origin.isOurs() || p.life.IsSingleUse()}}
 			return &job{call: call, apply: func(err error) {
 				if err != nil {
-					p.hostUnsure = p.hostUnsure || mayStillLand(err)
-					err = w.failed(p, err)
+					err = w.failed(p, portstate.Host, err)
 				} else if w.bound(p, &call.seen); defect != nil {
 					*defect = call.seen.Defect
 				}
@@ -165,7 +172,8 @@ func (w *writer) bound(p *port, seen *Observation) {
 		seen.Port.Active = p.Active && seen.Spec.Host == p.spec.Host
 	}
 	w.observeLeased(p, seen)
-	p.placed, p.moved = w.now.Unix(), true
+	p.placed = w.now.Unix()
+	p.writes.Set(portstate.Host, true)
 	c := p.claim
 	if c == nil || p.state != leased {
 		return
@@ -199,7 +207,7 @@ func (w *writer) inBackground(c *claim, work func(write) operation) {
 // Neutron may have others.
 func (w *writer) repair(c *claim, change Change) {
 	w.inBackground(c, func(wr write) operation {
-		if wr.port.groupsUnsure {
+		if wr.port.writes.Differs(portstate.Groups) {
 			change.Filter = new(wr.port.spec.filter())
 		}
 		if change == (Change{}) {

@@ -116,7 +116,7 @@ func (m *Manager) FilterHosts(ctx context.Context, req Request, hosts []string) 
 		return nil, err
 	}
 	hosts = slices.Clone(hosts)
-	return fetch(ctx, m, func(c *core) *result[[]HostFit] { return c.filterHosts(req, hosts, ctx) })
+	return fetch(ctx, m, func(c *core) *result[[]HostFit] { return filterHosts(c.ledger, req, hosts, ctx) })
 }
 
 // Stats returns the totals. Unlike Snapshot, it takes the same short time

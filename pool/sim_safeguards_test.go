@@ -20,11 +20,11 @@ type safeguard struct{ name, file, with, without string }
 
 // safeguards are edits that each break the core in one way.
 var safeguards = []safeguard{
-	{"taint", "core_writer.go", "p.tainted = true", ""},
+	{"taint", "core_writer.go", "p.writes.LoseAnswer(fields)", ""},
 	{"orphans", "core_filler_unconfirmed.go", "f.importer.importPort(seen, found)", "if f.phase != PhaseRunning { f.importer.importPort(seen, found) }"},
 	{"regrouping", "core_lessor_serve.go", "p.hasGroups(filter) && ", ""},
-	{"scrubbing", "core_classify.go", "change.Scrub = len(differs) > 0", ""},
-	{"changed since", "core_port.go", "p.pins > 0 || p.revision > tick", "false"},
+	{"scrubbing", "core_ledger_classify.go", "change.Scrub = len(differs) > 0", ""},
+	{"changed since", "core_ledger_port.go", "p.pins > 0 || p.revision > tick", "false"},
 	{"tombstones", "core_ledger.go", "l.tombstones[p.ID] = l.now", ""},
 	{"headroom", "internal/plan/supply.go", "min(want, max(1, free/2))", "want"},
 	{"reclaiming", "core_filler_shortage.go", "f.reclaim(s, short-freeing)", ""},
@@ -34,8 +34,8 @@ var safeguards = []safeguard{
 	{"second look after a write", "core_writer.go", "w.markMissing(p)", "w.tombstone(p)"},
 	{"ports that come back", "core_ledger.go", "l.lost[p.ID] = c", ""},
 	{"brake on missing ports", "core_guard_missing.go", "ports >= massLoss && ", "false && "},
-	{"own writes despite lag", "core_classify.go", " || !p.hasGroups(filter)", ""},
-	{"own attributes despite lag", "core_classify.go", "p.customized && ", "false && "},
+	{"own writes despite lag", "core_ledger_classify.go", " || !p.hasGroups(filter)", ""},
+	{"own attributes despite lag", "core_ledger_classify.go", "p.writes.Differs(portstate.Attributes) && ", "false && "},
 	{"second read of the record", "core_guard_inherited.go", "case g.namesAreRecord():", "case true:"},
 	{"plugged ports", "core_guard_inherited.go", "case g.isPlugged(p, seen):", "case false:"},
 	{"brake on missing records", "core_guard_inherited.go", "isMassLoss(n, n+leases)", "isMassLoss(0, leases)"},

@@ -1,6 +1,7 @@
 package pool_test
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"testing"
@@ -38,6 +39,24 @@ func TestPoolRefillsByABatchOnlyBelowMin(t *testing.T) {
 		}
 
 		assert.Equal(t, []int{4, 4, 8, 8, 8, 8, 12}, totals)
+	})
+}
+
+func TestOwnersShareOneRefillOfAPoolAtATime(t *testing.T) {
+	inEachMode(t, func(t *testing.T, r *rig) {
+		r.cfg.Min, r.cfg.Batch = 30, 4
+		r.start()
+		r.prewarm(r.spec, 30)
+		r.slow(neutronfake.OpCreatePort)
+		r.fake.ResetCalls()
+		for _, owner := range numbered("pod", 20) {
+			r.acquire(owner) // each finds a port, and leaves the pool further below Min
+			r.background(func(ctx context.Context) error { return r.Prewarm(ctx, r.spec, 30) })
+			r.pass(100 * time.Millisecond)
+			require.LessOrEqual(t, r.Stats().Ports.Creating, r.cfg.Batch, "two refills overlap")
+		}
+		r.pass(time.Minute)
+		assert.Equal(t, []int{4, 4, 4, 4, 4}, r.creates())
 	})
 }
 

@@ -1,9 +1,11 @@
 package pool_test
 
 import (
+	"fmt"
 	"go/ast"
 	"go/parser"
 	"go/token"
+	"go/types"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -67,18 +69,109 @@ func TestCoreHasNoLockGoroutineOrClock(t *testing.T) {
 	}
 }
 
-func TestShellStaysSmall(t *testing.T) {
-	methods := 0
-	inspectSource(t, "*.go", func(node ast.Node, _ token.Position) {
-		if decl, ok := node.(*ast.FuncDecl); ok && decl.Recv != nil {
-			if receiver, ok := decl.Recv.List[0].Type.(*ast.StarExpr); ok {
-				if name, ok := receiver.X.(*ast.Ident); ok && name.Name == "Manager" {
-					methods++
+// partOf names the part that a file of the core belongs to, as docs/architecture.md lists them.
+func partOf(file string) string {
+	words := strings.Split(strings.TrimSuffix(filepath.Base(file), ".go"), "_")
+	switch {
+	case words[0] != "core":
+		return ""
+	case len(words) == 1 || words[1] == "status":
+		return "core"
+	}
+	return words[1]
+}
+
+// trespasses returns the methods that sit in another part's file, and the writes to
+// another part's fields. extra is the source of one more file of the lessor.
+func trespasses(t *testing.T, extra string) (found []string) {
+	paths, err := filepath.Glob("*.go")
+	require.NoError(t, err)
+	files := token.NewFileSet()
+	parse := func(path string, source any) *ast.File {
+		file, err := parser.ParseFile(files, path, source, parser.SkipObjectResolution)
+		require.NoError(t, err)
+		return file
+	}
+	syntax := []*ast.File{parse("core_lessor_extra.go", "package pool\n"+extra)}
+	for _, path := range slices.DeleteFunc(paths, func(path string) bool { return strings.HasSuffix(path, "_test.go") }) {
+		syntax = append(syntax, parse(path, nil))
+	}
+	// Imports stay unresolved, which is quick, and leaves this package's own names as they are.
+	info := &types.Info{Uses: map[*ast.Ident]types.Object{}}
+	pkg, _ := (&types.Config{Error: func(error) {}}).Check("pool", files, syntax, info)
+	part := func(at token.Pos) string { return partOf(files.Position(at).Filename) }
+
+	// Any part may write to the ledger's entries, but not to what says where a port is in its life.
+	ledgersOwn := map[types.Object]bool{}
+	for _, name := range strings.Fields("state home prev next pins revision life trust presence writes") {
+		field, _, _ := types.LookupFieldOrMethod(pkg.Scope().Lookup("port").Type(), true, pkg, name)
+		require.NotNil(t, field, name)
+		ledgersOwn[field] = true
+	}
+	// These are arguments and results, which belong to whoever holds them.
+	passedAround := map[types.Object]bool{}
+	for _, name := range strings.Fields("question answer write comparison") {
+		for field := range pkg.Scope().Lookup(name).Type().Underlying().(*types.Struct).Fields() {
+			passedAround[field] = true
+		}
+	}
+	check := func(name *ast.Ident) {
+		used := info.Uses[name]
+		if used == nil {
+			return
+		}
+		_, isField := used.(*types.Var)
+		owner := part(used.Pos())
+		shared := isField && (passedAround[used] || owner == "env" || owner == "ledger" && !ledgersOwn[used])
+		if owner != "" && owner != part(name.Pos()) && !shared {
+			found = append(found, fmt.Sprintf("%v: %s is the %s's", files.Position(name.Pos()), name.Name, owner))
+		}
+	}
+	for _, file := range syntax {
+		for node := range ast.Preorder(file) {
+			for _, name := range claimedBy(node) {
+				check(name)
+			}
+		}
+	}
+	return found
+}
+
+// claimedBy returns the fields that a node writes, or the type that it gives a method.
+func claimedBy(node ast.Node) (names []*ast.Ident) {
+	var targets []ast.Expr
+	switch node := node.(type) {
+	case *ast.AssignStmt:
+		targets = node.Lhs
+	case *ast.IncDecStmt:
+		targets = []ast.Expr{node.X}
+	case *ast.FuncDecl:
+		if node.Recv != nil {
+			for inner := range ast.Preorder(node.Recv.List[0].Type) {
+				if name, ok := inner.(*ast.Ident); ok {
+					return []*ast.Ident{name}
 				}
 			}
 		}
-	})
-	t.Logf("Manager has %d methods", methods)
-	assert.Positive(t, methods)
-	assert.LessOrEqual(t, methods, 60)
+	}
+	for _, target := range targets {
+		if element, ok := target.(*ast.IndexExpr); ok {
+			target = element.X
+		}
+		if field, ok := target.(*ast.SelectorExpr); ok {
+			names = append(names, field.Sel)
+		}
+	}
+	return names
+}
+
+func TestEachPartKeepsToItsOwnFilesAndState(t *testing.T) {
+	assert.Empty(t, trespasses(t, ""))
+	assert.Len(t, trespasses(t, `
+		func (l *lessor) meddle(p, other *port) {
+			p.trust, p.state = other.trust, idle
+			p.home.filling.calls++
+			l.writer.queues[p] = nil
+		}
+		func (l *ledger) stray() {}`), 5, "the check overlooks one of these")
 }

@@ -2,6 +2,7 @@ package pool
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -105,39 +106,44 @@ type pageSize struct {
 	limit int
 	// failedAfter is how long the last page took that was too slow.
 	failedAfter time.Duration
+	// total is the number of ports in the last listing that was not narrowed.
+	total int
 	// slowness lengthens the deadline of a Backend that lists in one piece.
 	slowness int
 }
 
 // listPages goes on with a listing until it is done, a page fails, or caller has finished.
-func (l *ledger) listPages(route sched.Route, list *pagedList, caller *future, done func(error)) {
+func (e *env) listPages(route sched.Route, list *pagedList, caller *future, done func(error)) {
 	if list.done {
 		done(nil)
 		return
 	}
-	l.requestFor(caller, route, done, func() *job {
-		size, began := &l.pageSize, l.now
+	e.requestFor(caller, route, done, func() *job {
+		size, began := &e.pageSize, e.now
 		call := &pageCall{query: list.query}
 		call.query.Limit = size.limit
 		j := &job{call: call, apply: func(err error) {
 			var found []*Observation
-			switch took := l.now.Sub(began); {
+			switch took := e.now.Sub(began); {
 			case err == nil:
 				found = pointersTo(call.page.Ports)
-				list.query.Cursor, list.done, list.count, list.advanced = call.page.Next, call.page.Next == "", list.count+1, l.now
+				list.query.Cursor, list.done, list.count, list.advanced = call.page.Next, call.page.Next == "", list.count+1, e.now
+				if list.query.MadeFor == nil && list.query.Adopt == nil {
+					size.total = len(list.found.ports) + len(found)
+				}
 				if len(found) >= size.limit && 4*took < size.failedAfter {
 					size.limit = min(2*size.limit, maxPage)
 				}
 			case errors.Is(err, ErrNotFound) && list.query.Cursor != "":
 				list.query.Cursor = "" // the ports that the cursor names have been deleted
-			case !size.adaptTo(err, took, l.can.page):
+			case !size.adaptTo(err, took, e.can.page):
 				done(err)
 				return
 			}
-			inSlices(l.env, found, list.found.put, func() { l.listPages(route, list, caller, done) })
+			inSlices(e, found, list.found.put, func() { e.listPages(route, list, caller, done) })
 		}}
-		if !l.can.page {
-			j.weight = len(l.ports)/100 + size.slowness
+		if !e.can.page {
+			j.weight = size.total/100 + size.slowness
 		}
 		return j
 	})
@@ -153,4 +159,27 @@ func (s *pageSize) adaptTo(err error, took time.Duration, paged bool) bool {
 		return !isTimeout(err)
 	}
 	return false
+}
+
+// resolve makes one attempt at filling in a target.
+func (e *env) resolve(spec Spec, values contextValues, target *Target, wanted func() bool, done func(error)) *ticket {
+	return e.request(routeFor(sched.Interactive, opResolve, &spec), func() *job {
+		if !wanted() {
+			done(errAbandoned)
+			return nil
+		}
+		call := &resolveCall{spec: spec}
+		return &job{call: call, values: values, apply: func(err error) {
+			*target = call.target
+			if target.Spec = target.Spec.canonical(); err == nil && !driverPattern.MatchString(target.Driver) {
+				err = fmt.Errorf(`%w backend: its Target.Driver %q must be lower-case letters, digits and ".-_"`, ErrInvalid, target.Driver)
+			}
+			done(err)
+		}}
+	})
+}
+
+// resolveFor is resolve for one caller.
+func (e *env) resolveFor(f *future, spec Spec, target *Target) operation {
+	return func(done func(error)) { e.resolve(spec, f.values, target, func() bool { return !f.done }, done) }
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/portpool/portpool/pool/internal/portstate"
 )
 
 // classification is what must happen to an unleased port before it can be handed out.
@@ -40,17 +42,17 @@ func (l *ledger) classify(p *port, seen *Observation) classification {
 	switch {
 	case seen.TakenBy != "":
 		return classification{condition: taken, why: "it is attached to " + seen.TakenBy}
-	case p.tainted:
+	case p.writes.IsTainted():
 		return classification{condition: unusable, why: "a write to it may still land"}
 	case seen.Spoiled != "":
 		return classification{condition: unusable, why: seen.Spoiled}
 	case errors.Is(seen.Defect, ErrNotReady):
 		return classification{condition: unsettled, why: seen.Defect.Error()}
-	case p.moved && l.mayLag(p, l.now) && (seen.Spec.Host != p.spec.Host || seen.Port.VLAN != p.VLAN):
+	case p.writes.Differs(portstate.Host) && l.mayLag(p, l.now) && (seen.Spec.Host != p.spec.Host || seen.Port.VLAN != p.VLAN):
 		return classification{condition: unsettled, why: "it is not shown as it was just placed"}
 	case l.isPlugged(p, seen):
 		return classification{condition: unsettled, why: "it is still plugged"}
-	case p.doomed || p.singleUse && !p.fresh:
+	case p.life.IsSpent():
 		return classification{condition: unusable, why: "its address is wanted, or was chosen by its last owner"}
 	case home.Host == "" && seen.Spec.Host != "" && !seen.Port.isInVM():
 		return classification{condition: needsUnbind, why: "it is bound"}
@@ -59,7 +61,7 @@ func (l *ledger) classify(p *port, seen *Observation) classification {
 	case seen.Spec.Host != home.Host || seen.Spec.VNICType != home.VNICType:
 		return classification{condition: unusable, why: fmt.Sprintf("it has host %q and VNIC type %q, not %q and %q",
 			seen.Spec.Host, seen.Spec.VNICType, home.Host, home.VNICType)}
-	case !seen.Port.hasAddressesOf(p.Port) || !p.fresh && !p.home.accepts(seen.Spec.SubnetIDs):
+	case !seen.Port.hasAddressesOf(p.Port) || !p.life.IsFresh() && !p.home.accepts(seen.Spec.SubnetIDs):
 		return classification{condition: unusable, why: "its addresses were changed"}
 	case !slices.Equal(seen.Port.MAC, p.MAC):
 		return classification{condition: unusable, why: "its MAC was changed"}
@@ -71,7 +73,7 @@ func (l *ledger) classify(p *port, seen *Observation) classification {
 func (l *ledger) differences(p *port, seen *Observation, mark string) classification {
 	var change Change
 	differs := slices.Clone(seen.Residue)
-	if p.customized && len(differs) == 0 {
+	if p.writes.Differs(portstate.Attributes) && len(differs) == 0 {
 		differs = append(differs, "attributes")
 	}
 	change.Scrub = len(differs) > 0
@@ -84,7 +86,7 @@ func (l *ledger) differences(p *port, seen *Observation, mark string) classifica
 	if filter := p.home.spec.filter(); !filter.equal(seen.Spec.filter()) || !p.hasGroups(filter) {
 		change.Filter, differs = new(filter), append(differs, "security")
 	}
-	if tags := l.tagsOf(p); !slices.Equal(tags, sortedSet(seen.Tags)) || p.retagged {
+	if tags := l.tagsOf(p); !slices.Equal(tags, sortedSet(seen.Tags)) || p.writes.Differs(portstate.Tags) {
 		change.Tags, differs = new(append([]string{}, tags...)), append(differs, "tags")
 	}
 	if len(differs) == 0 {
@@ -102,7 +104,9 @@ func (l *ledger) tagsOf(p *port) []string {
 }
 
 // markOf returns the description that a port of ours should have.
-func (l *ledger) markOf(p *port) string { return l.cfg.markFor(p.driver, p.origin, p.singleUse) }
+func (l *ledger) markOf(p *port) string {
+	return l.cfg.markFor(p.driver, p.origin, p.life.IsSingleUse())
+}
 
 // cutOff says how a leased port differs from what its pod has plugged, if that
 // stops its traffic. A port that is not placed yet is its owner's to bind.
@@ -132,25 +136,10 @@ func cutOff(plugged Handle, seen *Observation) string {
 	return ""
 }
 
-// drift returns what differs on a leased port from what the Manager wrote to it.
-// The rest is its owner's business until the release.
-func (im *importer) drift(c *claim, seen *Observation) (change Change, why string) {
-	p := c.port
-	var differs []string
-	if p.keepsOurGroups() && !seen.Spec.filter().equal(p.spec.filter()) {
-		differs = append(differs, "security")
+// isBadNews reports that a leased port is cut off in a way that is not known yet.
+func (l *ledger) isBadNews(c *claim, seen *Observation) bool {
+	if seen.Defect != nil {
+		return c.fault == nil && !errors.Is(seen.Defect, ErrNotReady) && !c.port.writes.MayChange(portstate.Host)
 	}
-	// An adopted port stays as Kuryr left it, so that Kuryr could return.
-	if !p.unmarked && p.origin.isOurs() {
-		if (im.namesAreRecord() || im.cfg.NamePorts) && seen.Name != c.owner {
-			change.Name, differs = &c.owner, append(differs, "name")
-		}
-		if mark, ok := im.ourMark(seen); !ok || im.isOtherMode(mark) {
-			change.Description, differs = new(im.markOf(p)), append(differs, "description")
-		}
-	}
-	if len(differs) == 0 {
-		return change, ""
-	}
-	return change, "it differs in " + strings.Join(differs, ", ")
+	return c.alteration == nil && !c.unseen && !c.port.writes.MayChange(portstate.Host) && cutOff(c.plugged(), seen) != ""
 }

@@ -2,6 +2,7 @@ package pool
 
 import (
 	"container/list"
+	"errors"
 	"slices"
 	"time"
 
@@ -266,4 +267,18 @@ func (l *ledger) dropAliases(p *keyedPool) {
 			delete(l.aliases, alias)
 		}
 	}
+}
+
+func (p *keyedPool) prewarmGoal() (goal int) {
+	for _, want := range p.prewarms {
+		goal = max(goal, want.goal)
+	}
+	return goal
+}
+
+// quotaIsPressed reports that waiters have lately run into the quota that a pool's ports count against.
+func (l *ledger) quotaIsPressed(p *keyedPool) bool {
+	return slices.ContainsFunc(l.shortages, func(s *shortage) bool {
+		return errors.Is(s.kind, ErrQuota) && l.now.Sub(s.pressed) < pressureLasts && s.coversPool(p)
+	})
 }

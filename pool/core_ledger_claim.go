@@ -45,7 +45,8 @@ type ending uint8
 const (
 	byOwner ending = iota
 	byPrune
-	byRecord // which now gives the owner another port, or the port another owner
+	byForfeit // Prune, with evidence that outweighs the port's status
+	byRecord  // which now gives the owner another port, or the port another owner
 )
 
 // alteration is reported until the port is again as its owner plugged it.

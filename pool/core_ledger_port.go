@@ -5,6 +5,7 @@ import (
 	"iter"
 	"time"
 
+	"github.com/portpool/portpool/pool/internal/portstate"
 	"github.com/portpool/portpool/pool/internal/timers"
 )
 
@@ -59,45 +60,12 @@ type port struct {
 	// lastOwner was released from it. A record that still says otherwise is out of date.
 	lastOwner string
 
-	state  portState
-	origin origin
-	// unmarked says that an adopted port has not been given our mark yet.
-	unmarked bool
-	// named says that Neutron shows an owner's name.
-	named bool
-	// singleUse says that its owner chose its addresses or MAC.
-	singleUse bool
-	// customized and retagged say that it has a lease's attributes or tags, until they are reset.
-	customized, retagged bool
-	// tainted says that a write to it may still land, so it must never pass to
-	// another owner. doomed is any other reason to delete it rather than reuse it.
-	tainted, doomed bool
-	// groupsUnsure says that Neutron may have other groups than spec.
-	groupsUnsure bool
-	// hostUnsure says that a binding of unknown outcome may yet move it, and
-	// groupsLate that such an update may yet change its groups.
-	hostUnsure, groupsLate bool
-	// moved says that the Manager has bound it since it was made.
-	moved bool
-	// fresh says that it comes from one of our creates and has not been idle yet.
-	fresh bool
-	// salvaged says that a search found it, since its create got no answer.
-	salvaged bool
-	// inherited says that the Manager did not see its last user release it, and
-	// verified that the guard has just found it free all the same.
-	inherited, verified bool
-	// explained says that the guard has passed it before, so that it is no sign of a mass loss.
-	explained bool
-	// rested says that it had been free for a whole cool-down when it was found.
-	rested bool
-	// uninspected says that only a listing has shown it clean, so it is read before it is handed out.
-	uninspected bool
-	// forfeit says that an operator has confirmed that no pod uses it.
-	forfeit bool
-	// missing says that a read did not show it. The guard finds out if it is gone.
-	missing bool
-	// vanished says that it is gone, and that somebody else deleted it.
-	vanished bool
+	state    portState
+	origin   origin
+	life     portstate.Life
+	trust    portstate.Trust
+	presence portstate.Presence
+	writes   portstate.Writes
 
 	// pins counts the work under way that may write to it. Cleaning and deleting wait for that.
 	pins int32
@@ -137,21 +105,25 @@ func (p *port) checkWritable() error {
 
 // keepsOurGroups reports whether other groups in Neutron are a fault to repair.
 // A lent port's are its lender's business, unless they may be our own late write.
-func (p *port) keepsOurGroups() bool { return p.origin.isOurs() || p.groupsLate }
+func (p *port) keepsOurGroups() bool {
+	return p.origin.isOurs() || p.writes.MayChange(portstate.Groups)
+}
 
-func (p *port) hasGroups(filter Filter) bool { return !p.groupsUnsure && p.spec.filter().equal(filter) }
+func (p *port) hasGroups(filter Filter) bool {
+	return !p.writes.Differs(portstate.Groups) && p.spec.filter().equal(filter)
+}
 
 // changedSince reports whether a read begun at that tick may be out of date.
 func (p *port) changedSince(tick uint64) bool { return p.pins > 0 || p.revision > tick }
 
 func (p *port) isReusable() bool {
-	return !p.tainted && !p.doomed && !p.singleUse && p.home.keepsPorts()
+	return !p.writes.IsTainted() && !p.life.IsSpent() && p.home.keepsPorts()
 }
 
 // needsVerifying reports that the guard must pass the port before it is reset or deleted.
 func (p *port) needsVerifying() bool {
 	waits := p.state == quarantined || p.state == cleaning || p.state == deleting || p.state == setAside
-	return waits && p.inherited && !p.verified && p.claim == nil && p.claimants == 0
+	return waits && p.trust.NeedsVerifying() && p.claim == nil && p.claimants == 0
 }
 
 func (p *port) setSpec(spec Spec) {
@@ -207,3 +179,5 @@ func (l *portList) all() iter.Seq[*port] {
 		}
 	}
 }
+
+func (p *port) kind() portKind { return kindOf(p.driver, p.spec) }
