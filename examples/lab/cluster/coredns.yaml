@@ -16,7 +16,7 @@ data:
     .:53 {
       errors
       ready
-      kubernetes cluster.local
+      kubernetes cluster.local in-addr.arpa ip6.arpa
     }
 ---
 apiVersion: apps/v1

@@ -2,7 +2,7 @@
 # The control plane of a lab with kubelets. It has a namespace on the nodes'
 # underlay, since they must reach it and it them.
 
-readonly CONTROL_ADDRESS=$UNDERLAY.254 SERVICE_CIDR=10.96.0.0/24
+readonly CONTROL_ADDRESS=$UNDERLAY.254 SERVICE_CIDR=10.96.0.0/24 SERVICE_CIDR6=fd96::/112
 # Keeps the caller's proxy settings from daemons and pods.
 readonly CLEAN_ENV=(env -i PATH=/usr/sbin:/usr/bin HOME=/root)
 
@@ -39,7 +39,10 @@ wire_control_plane() {
   has_link "$NS-control" eth0 || veth "$NS-control" eth0 "$NS-underlay" control
   ip -n "$NS-underlay" link set control master fabric
   ip -n "$NS-control" addr replace "$CONTROL_ADDRESS/24" dev eth0
+  ip -n "$NS-control" addr replace "$UNDERLAY6:254/64" dev eth0 nodad
   ip -n "$NS-control" link set lo up
+  # The API server runs on no node, so it needs a way to pods and Services.
+  ip -n "$NS-control" route replace 10.0.0.0/8 via "$UNDERLAY.1"
 }
 
 # start_in_control NAME ARGUMENTS...
@@ -61,7 +64,7 @@ start_control_plane() {
     --client-ca-file "$dir/tls.crt" --token-auth-file "$dir/tokens.csv" \
     --authorization-mode Node,RBAC --enable-admission-plugins NodeRestriction \
     --kubelet-client-certificate "$dir/admin.crt" --kubelet-client-key "$dir/admin.key" \
-    --kubelet-preferred-address-types InternalIP --service-cluster-ip-range "$SERVICE_CIDR" \
+    --kubelet-preferred-address-types InternalIP --service-cluster-ip-range "$SERVICE_CIDR,$SERVICE_CIDR6" \
     --service-account-issuer https://kubernetes.default.svc --service-account-key-file "$dir/apiserver.crt" \
     --service-account-signing-key-file "$dir/apiserver.key" \
     --watch-cache=false --feature-gates SizeBasedListCostEstimate=false

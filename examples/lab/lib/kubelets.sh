@@ -96,13 +96,16 @@ boot_node() {
   furnish_node "$node"
   add_cgroups "$node" >"$RUN/$node.cgroups"
   ip -n "$NS-$node" link set lo up
+  ip netns exec "$NS-$node" sysctl -qw net.ipv6.conf.br-underlay.disable_ipv6=0
+  ip -n "$NS-$node" addr replace "$UNDERLAY6:$1/64" dev br-underlay nodad
   # A node has no default route, and kube-proxy's rules see only packets that have some route.
   ip -n "$NS-$node" route replace "$SERVICE_CIDR" dev br-underlay
+  ip -n "$NS-$node" route replace "$SERVICE_CIDR6" dev br-underlay
   # shellcheck disable=SC2016
   start "$node-init" bash -c 'while read -r dir; do echo $$ >"$dir/cgroup.procs"; done <"$0"; exec "$@"' "$RUN/$node.cgroups" \
     nsenter --net="/run/netns/$NS-$node" "${CLEAN_ENV[@]}" \
     unshare --mount --propagation private --uts --ipc --cgroup --pid --fork --kill-child \
-    "$HERE/lib/node-init" "$node" "$UNDERLAY.$1" "$DATA/$node" "$RUN/$node" "$KUBE_BIN"
+    "$HERE/lib/node-init" "$node" "$UNDERLAY.$1,$UNDERLAY6:$1" "$DATA/$node" "$RUN/$node" "$KUBE_BIN"
   await "$node-init" test -e "$RUN/$node/booted"
   await "$node-init" on_node "$node" ctr version
 }
@@ -149,12 +152,13 @@ cmd_on() { need_node "$1"; on_node "$@"; }
 
 # The host's network namespace and switch live on, so what a reboot would clear there is cleared by hand.
 cmd_reboot() {
-  local link
+  local link family
   need_node "$1"
   halt_node "$1"
   for link in $(ip -n "$NS-$1" -json link | jq -r '.[].ifname | select(test("^(pp|cni)"))'); do
     ip -n "$NS-$1" link del "$link" 2>/dev/null || true # a pod's goes with its namespace
   done
+  for family in -4 -6; do ip "$family" -n "$NS-$1" rule flush protocol 112; done
   ip netns exec "$NS-$1" nft flush ruleset
   ip netns exec "$NS-$1" conntrack --flush 2>/dev/null
   boot_node "${1#node-}"
