@@ -3,8 +3,6 @@ namespace: portpool-system
 resources:
   - ../../examples/controller/manifests
   - daemonset.yaml
-patches:
-  - path: settings.yaml
 configMapGenerator:
   - name: portpool-settings
     literals:

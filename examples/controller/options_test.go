@@ -89,8 +89,9 @@ func TestShippedDeploymentHasValidArguments(t *testing.T) {
 	var deployment appsv1.Deployment
 	require.NoError(t, runtime.DefaultUnstructuredConverter.FromUnstructuredWithValidation(objects[0].Object, &deployment, true))
 	container := deployment.Spec.Template.Spec.Containers[0]
+	settings := strings.NewReplacer("$(CLOUD)", "openstack", "$(POD_VIF)", "nested-vlan", "$(SUBNETS)", "pods", "$(SECURITY_GROUPS)", "", "$(SERVICE_CIDRS)", "10.96.0.0/12")
 
-	o, err := parseOptions(container.Args)
+	o, err := parseOptions(strings.Fields(settings.Replace(strings.Join(container.Args, " "))))
 	require.NoError(t, err)
 	probe := container.ReadinessProbe.HTTPGet
 	assert.Equal(t, o.healthAddress, probe.Host+":"+probe.Port.String())

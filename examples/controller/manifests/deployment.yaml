@@ -1,4 +1,4 @@
-# Set the image and the subnet, and create the secret; see docs/install.md.
+# deploy/ adds the settings, and your site the image and the secret; see docs/install.md.
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: portpool-controller, namespace: portpool-system}
@@ -35,9 +35,14 @@ spec:
       containers:
         - name: controller
           image: portpool-controller:latest
+          envFrom:
+            - configMapRef: {name: portpool-settings}
           args:
-            - --os-cloud=openstack
-            - --subnets=POD_SUBNET_ID
+            - --os-cloud=$(CLOUD)
+            - --pod-vif=$(POD_VIF)
+            - --subnets=$(SUBNETS)
+            - --security-groups=$(SECURITY_GROUPS)
+            - --service-cidrs=$(SERVICE_CIDRS)
           livenessProbe:
             httpGet: {host: 127.0.0.1, port: 8082, path: /healthz}
             failureThreshold: 9 # logging in to both APIs comes first
