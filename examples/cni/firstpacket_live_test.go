@@ -19,6 +19,8 @@ import (
 	"github.com/vishvananda/netlink"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/portpool/portpool/examples/cni/internal/testns"
+	"github.com/portpool/portpool/examples/cni/internal/wiring"
 	"github.com/portpool/portpool/pool/pooladmin"
 )
 
@@ -102,7 +104,7 @@ type measurement struct {
 
 func (m *measurement) listen(peer *sandbox) {
 	m.peer = peer
-	require.NoError(m.t, within(peer.netns, func() (err error) {
+	require.NoError(m.t, testns.Within(peer.netns, func() (err error) {
 		m.receiver, err = net.ListenPacket("udp", peer.address()+":0")
 		return err
 	}))
@@ -113,19 +115,19 @@ func (m *measurement) listen(peer *sandbox) {
 // process or Neutron in the way. Its first port only warms the tunnel.
 func (m *measurement) ovnAlone() {
 	r, active := row{pool: "OVN alone", path: "-", wait: "-"}, row{pool: "OVN, until Neutron says ACTIVE", path: "-", wait: "-"}
-	wiring := node{ovs: openVSwitch{database: m.host.defaults["ovsdb"].(string), defaultBridge: "br-int"}}
+	node := wiring.Node{OVS: wiring.OpenVSwitch{Database: m.host.defaults["ovsdb"].(string), DefaultBridge: "br-int"}}
 	pod := m.Pod(m.namespace, m.host.name)
 	record := m.AwaitRecord(pod)
 	for i := range podsPerRow + 1 {
-		netns := newNetns(m.t)
-		ports, err := planPorts(record, attachmentID{ContainerID: netns.Path(), IfName: "eth0"})
+		netns := testns.New(m.t)
+		ports, err := wiring.PlanPorts(record, wiring.AttachmentID{ContainerID: netns.Path(), IfName: "eth0"})
 		require.NoError(m.t, err)
 		func() {
 			defer func() {
-				require.NoError(m.t, within(m.host.netns, func() error { return wiring.unplug(m.t.Context(), netns.Path(), ports[0]) }))
+				require.NoError(m.t, testns.Within(m.host.netns, func() error { return node.Unplug(m.t.Context(), netns.Path(), ports[0]) }))
 			}()
 			begun := time.Now()
-			require.NoError(m.t, within(m.host.netns, func() error { return wiring.plug(m.t.Context(), netns.Path(), ports[0]) }))
+			require.NoError(m.t, testns.Within(m.host.netns, func() error { return node.Plug(m.t.Context(), netns.Path(), ports[0]) }))
 			started, delivered := time.Since(begun), m.firstPacket(netns).Sub(begun)
 			for m.Port(ports[0].ID).Status != "ACTIVE" {
 				require.Less(m.t, time.Since(begun), time.Minute)
@@ -183,7 +185,7 @@ func (m *measurement) remove(pods []*corev1.Pod, idle int) {
 // peer's MAC is given, or a lost ARP request would add the kernel's second.
 func (m *measurement) firstPacket(from ns.NetNS) time.Time {
 	var sender net.Conn
-	require.NoError(m.t, within(from, func() error {
+	require.NoError(m.t, testns.Within(from, func() error {
 		mac, macErr := net.ParseMAC(m.peer.result.Interfaces[0].Mac)
 		link, err := netlinksafe.LinkByName("eth0")
 		if err := errors.Join(macErr, err); err != nil {

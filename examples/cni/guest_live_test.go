@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/url"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"testing"
 
@@ -58,16 +59,12 @@ type guest struct {
 	name string
 }
 
-// boot starts a VM that has the plugin, its configuration, and these tests.
+// boot starts a VM that has the plugin, its configuration, and its tests.
 func (l *lab) boot(vm livetest.VM) *guest {
 	name, root := l.VMNode(l.Name, vm.IP).Name, l.t.TempDir()
-	tests, err := os.Executable()
-	require.NoError(l.t, err)
-	for file, source := range map[string]string{"portpool": filepath.Join(l.path, "portpool"), "tests": tests} {
-		program, err := os.ReadFile(source)
-		require.NoError(l.t, err)
-		require.NoError(l.t, os.WriteFile(filepath.Join(root, file), program, 0o700))
-	}
+	require.NoError(l.t, os.Link(filepath.Join(l.path, "portpool"), filepath.Join(root, "portpool")))
+	output, err := exec.Command("go", "test", "-c", "-tags=live", "-o", filepath.Join(root, "tests"), "./internal/plugin").CombinedOutput()
+	require.NoError(l.t, err, "%s", output)
 	config, err := json.Marshal(settings{
 		"cniVersion": "1.0.0", "name": "pods", "type": "portpool", "kubeconfig": "/kubeconfig", "trunkInterface": "eth0",
 	})

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/portpool/portpool/examples/cni/internal/testns"
 	"github.com/portpool/portpool/internal/livetest"
 )
 
@@ -56,7 +57,7 @@ func (h *host) plugStranger(networkID string) stranger {
 }
 
 func framesReceived(t *testing.T, netns ns.NetNS) (frames uint64) {
-	require.NoError(t, within(netns, func() error {
+	require.NoError(t, testns.Within(netns, func() error {
 		link, err := netlinksafe.LinkByName("eth0")
 		if err == nil {
 			frames = link.Attrs().Statistics.RxPackets

@@ -13,6 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/portpool/portpool/examples/cni/internal/testns"
+	"github.com/portpool/portpool/examples/cni/internal/wiring"
 	"github.com/portpool/portpool/examples/controller/nodeapi"
 	"github.com/portpool/portpool/examples/controller/nodeapi/testca"
 	"github.com/portpool/portpool/pool/pooladmin"
@@ -44,7 +46,7 @@ func TestLivePodsReachEachOtherAsTheirOwnGroupsAllow(t *testing.T) {
 	assert.Regexp(t, "(?s)default via 10.50.0.1 .*10.60.0.0/16 via 10.50.0.254", routes)
 	require.True(t, client.pings(server, 10))
 	require.True(t, server.pings(client, 10))
-	assertTCP(t, client.netns, server.netns, server.address())
+	testns.AssertTCP(t, client.netns, server.netns, server.address())
 
 	serverPod.Annotations = map[string]string{"portpool.portpool.github.io/security-groups": closed}
 	require.NoError(t, l.Client.Update(t.Context(), serverPod))
@@ -101,16 +103,19 @@ func TestLiveTheNodeKeepsItselfTidyAlsoWithoutTheController(t *testing.T) {
 	controller := l.startController("--ovn-nb", os.Getenv("LAB_OVN_NB"))
 	pod, neverActive := l.Pod(l.namespace, h.name, withSecond), l.Pod(l.namespace, h.name)
 	first := h.start(pod, rpcOnly)
-	assert.Equal(t, []string{"eth0", "eth1"}, linkNames(t, first.netns))
+	assert.Equal(t, []string{"eth0", "eth1"}, testns.LinkNames(t, first.netns))
 	if os.Getenv("LAB_OVN_NB") != "" {
 		assert.Contains(t, controller.Log(), "watching OVN's northbound database")
 	}
-	l.Await("the record says ACTIVE", func() bool { return allActive(l.AwaitRecord(pod).Spec.Interfaces) })
+	l.Await("the record says ACTIVE", func() bool {
+		interfaces := l.AwaitRecord(pod).Spec.Interfaces
+		return interfaces[0].Active && interfaces[1].Active
+	})
 	l.AwaitRecord(neverActive)
 	controller.Stop()
 
 	second := h.start(pod)
-	assert.Empty(t, linkNames(t, first.netns), "a new sandbox takes the ports over")
+	assert.Empty(t, testns.LinkNames(t, first.netns), "a new sandbox takes the ports over")
 	require.NoError(t, first.del())
 	require.NoError(t, second.check())
 	before := h.leftovers()
@@ -121,7 +126,7 @@ func TestLiveTheNodeKeepsItselfTidyAlsoWithoutTheController(t *testing.T) {
 	if os.Getenv("LAB_RELEASE") == "21" {
 		assert.ErrorContains(t, failed.add(neverActive, settings{"bridge": "br-none"}), "br-none")
 	}
-	assert.Empty(t, linkNames(t, failed.netns))
+	assert.Empty(t, testns.LinkNames(t, failed.netns))
 	assert.Equal(t, before, h.leftovers(), "a failed ADD leaves nothing")
 
 	require.NoError(t, failed.add(neverActive, settings{"wait": "none"}))
@@ -132,16 +137,16 @@ func TestLiveTheNodeKeepsItselfTidyAlsoWithoutTheController(t *testing.T) {
 	// A runtime that has lost its cache can clean up only through the plugin's own GC.
 	h.cni = libcni.NewCNIConfigWithCacheDir([]string{l.path}, t.TempDir(), nil)
 	require.NoError(t, h.invoke(nil, func(ctx context.Context, list *libcni.NetworkConfigList) error {
-		return h.cni.GCNetworkList(ctx, list, &libcni.GCArgs{ValidAttachments: []attachmentID{{ContainerID: second.runtime.ContainerID, IfName: "eth0"}}})
+		return h.cni.GCNetworkList(ctx, list, &libcni.GCArgs{ValidAttachments: []wiring.AttachmentID{{ContainerID: second.runtime.ContainerID, IfName: "eth0"}}})
 	}))
 	assert.Equal(t, before, h.leftovers())
 
-	require.NoError(t, destroy(second.netns))
+	require.NoError(t, testns.Destroy(second.netns))
 	require.NoError(t, second.del())
 	assert.Empty(t, h.leftovers())
 
 	assert.NoError(t, h.invoke(nil, h.cni.GetStatusNetworkList))
-	assert.EqualValues(t, errNotAvailable, codeOf(h.invoke([]settings{{"bridge": "br-none"}}, h.cni.GetStatusNetworkList)))
+	assert.EqualValues(t, 50, codeOf(h.invoke([]settings{{"bridge": "br-none"}}, h.cni.GetStatusNetworkList)))
 	versions, err := h.cni.GetVersionInfo(t.Context(), "portpool")
 	require.NoError(t, err)
 	assert.Contains(t, versions.SupportedVersions(), "1.1.0")

@@ -5,6 +5,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -18,6 +19,7 @@ import (
 	"testing"
 
 	"github.com/containernetworking/cni/libcni"
+	"github.com/containernetworking/cni/pkg/types"
 	current "github.com/containernetworking/cni/pkg/types/100"
 	"github.com/containernetworking/plugins/pkg/ns"
 	"github.com/stretchr/testify/assert"
@@ -27,6 +29,8 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/portpool/portpool/examples/cni/internal/config"
+	"github.com/portpool/portpool/examples/cni/internal/testns"
 	"github.com/portpool/portpool/examples/controller/labtest"
 	"github.com/portpool/portpool/examples/controller/nodeapi/testca"
 )
@@ -93,14 +97,14 @@ func (l *lab) host(n int) *host {
 	return h
 }
 
-func (h *host) controllerAs(identity string) controllerConfig {
-	return controllerConfig{URLs: []string{h.rpcURL}, CA: h.ca.File, Cert: identity, TimeoutSeconds: 50}
+func (h *host) controllerAs(identity string) config.Controller {
+	return config.Controller{URLs: []string{h.rpcURL}, CA: h.ca.File, Cert: identity, TimeoutSeconds: 50}
 }
 
 // forward makes a server on the machine's loopback reachable on that of the host's namespace.
 func (h *host) forward(target string) string {
 	var listener net.Listener
-	require.NoError(h.t, within(h.netns, func() (err error) {
+	require.NoError(h.t, testns.Within(h.netns, func() (err error) {
 		if err = netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "lo"}}); err == nil {
 			listener, err = net.Listen("tcp", netip.MustParseAddrPort(target).Addr().String()+":0")
 		}
@@ -159,7 +163,7 @@ func (h *host) invoke(changes []settings, call func(context.Context, *libcni.Net
 	require.NoError(h.t, err)
 	list, err := libcni.ConfListFromBytes(text)
 	require.NoError(h.t, err)
-	return within(h.netns, func() error { return call(context.WithoutCancel(h.t.Context()), list) })
+	return testns.Within(h.netns, func() error { return call(context.WithoutCancel(h.t.Context()), list) })
 }
 
 // sandbox is a pod's network namespace on a host.
@@ -171,7 +175,7 @@ type sandbox struct {
 }
 
 func (h *host) newSandbox() *sandbox {
-	s := &sandbox{host: h, netns: newNetns(h.t)}
+	s := &sandbox{host: h, netns: testns.New(h.t)}
 	s.runtime = libcni.RuntimeConf{ContainerID: filepath.Base(s.netns.Path()), NetNS: s.netns.Path(), IfName: "eth0"}
 	h.t.Cleanup(func() { assert.NoError(h.t, s.del()) })
 	return s
@@ -223,9 +227,9 @@ func (s *sandbox) pings(other *sandbox, seconds int) bool {
 
 // leftovers lists what the plugin has on a host: veths, switch ports and files.
 func (h *host) leftovers() (found []string) {
-	ports, err := openVSwitch{database: h.defaults["ovsdb"].(string)}.run(h.t.Context(), "list-ports", "br-int")
+	ports, err := exec.Command("ovs-vsctl", "--db="+h.defaults["ovsdb"].(string), "list-ports", "br-int").Output()
 	require.NoError(h.t, err)
-	for _, name := range append(linkNames(h.t, h.netns), strings.Fields(ports)...) {
+	for _, name := range append(testns.LinkNames(h.t, h.netns), strings.Fields(string(ports))...) {
 		if strings.HasPrefix(name, "pp") {
 			found = append(found, name)
 		}
@@ -240,4 +244,11 @@ func (l *lab) secondInterface() (subnet string, edit func(*corev1.Pod)) {
 	subnet = l.Network("fd00:51::/64").SubnetIDs[0]
 	l.Attachment(l.namespace, "second", subnet)
 	return subnet, func(pod *corev1.Pod) { pod.Annotations = map[string]string{"k8s.v1.cni.cncf.io/networks": "second"} }
+}
+
+func codeOf(err error) uint {
+	if coded, ok := errors.AsType[*types.Error](err); ok {
+		return coded.Code
+	}
+	return types.ErrInternal
 }

@@ -1,4 +1,7 @@
-package main
+// Package agent runs on each node, in the DaemonSet. It installs the plugin and plugs the
+// node's own ports. It is not on the path of any packet or ADD, and leaves all as
+// it is when it stops, so it can be replaced under running pods.
+package agent
 
 import (
 	"context"
@@ -18,24 +21,20 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
 
+	"github.com/portpool/portpool/examples/cni/internal/kube"
+	"github.com/portpool/portpool/examples/cni/internal/wiring"
 	v1 "github.com/portpool/portpool/examples/controller/api/v1"
 )
 
-const (
-	// repairEvery is how often the agent looks at the node when its record does not change.
-	repairEvery = 30 * time.Second
-	retryPause  = 2 * time.Second
-)
+const retryPause = 2 * time.Second
 
-// agent runs on each node, in the DaemonSet. It installs the plugin and plugs the
-// node's own ports. It is not on the path of any packet or ADD, and leaves all as
-// it is when it stops, so it can be replaced under running pods.
 type agent struct {
 	installation
 	ready atomic.Bool
 }
 
-func runAgent(args []string) error {
+// Run is "portpool agent". It blocks until a signal comes.
+func Run(args []string) error {
 	var a agent
 	f := pflag.NewFlagSet("portpool agent", pflag.ExitOnError)
 	template := f.String("config", "/etc/portpool/"+configName, "the configuration list to install, a `file`")
@@ -72,7 +71,7 @@ func runAgent(args []string) error {
 		if err := a.installProgram(program); err != nil {
 			return err
 		}
-		client, err := kubeAPI{kubeconfig: a.config.Kubeconfig}.client()
+		client, err := kube.Records(a.config.Kubeconfig)
 		if err != nil {
 			return err
 		}
@@ -104,7 +103,7 @@ func (a *agent) follow(ctx context.Context, client *rest.RESTClient) error {
 			Param("fieldSelector", fields.OneTermEqualSelector(metav1.ObjectNameField, a.nodeName).String())
 	}
 	var records v1.NodeGatewayList
-	if err := request().Timeout(repairEvery).Do(ctx).Into(&records); err != nil {
+	if err := request().Timeout(kube.Patience).Do(ctx).Into(&records); err != nil {
 		return fmt.Errorf("read the node's NodeGateway: %w", err)
 	}
 	var spec v1.NodeGatewaySpec
@@ -112,7 +111,7 @@ func (a *agent) follow(ctx context.Context, client *rest.RESTClient) error {
 		spec = records.Items[0].Spec
 	}
 	// A signal must not leave an interface half made.
-	applyCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), a.config.timeout())
+	applyCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), a.config.Timeout())
 	defer cancel()
 	err := a.apply(applyCtx, spec)
 	if wasReady := a.ready.Swap(err == nil && len(spec.Interfaces) > 0); err != nil {
@@ -122,7 +121,7 @@ func (a *agent) follow(ctx context.Context, client *rest.RESTClient) error {
 	} else if !wasReady {
 		log.Print("the node is ready for pods")
 	}
-	return awaitChange(ctx, func(ctx context.Context) (watch.Interface, error) {
+	return kube.AwaitChange(ctx, func(ctx context.Context) (watch.Interface, error) {
 		return request().Param("watch", "true").Param("resourceVersion", records.ResourceVersion).Watch(ctx)
 	})
 }
@@ -130,13 +129,13 @@ func (a *agent) follow(ctx context.Context, client *rest.RESTClient) error {
 // apply installs the configuration last, since that turns the node Ready.
 func (a *agent) apply(ctx context.Context, spec v1.NodeGatewaySpec) error {
 	c := *a.config
-	if c.TrunkInterface == "" && len(spec.Interfaces) > 0 && (spec.Interfaces[0].VLAN != 0 || spec.Interfaces[0].VIFType == vifMacvlan) {
+	if c.TrunkInterface == "" && len(spec.Interfaces) > 0 && (spec.Interfaces[0].VLAN != 0 || spec.Interfaces[0].VIFType == wiring.VIFMacvlan) {
 		var err error
-		if c.TrunkInterface, err = interfaceWithAddress(spec.Host); err != nil {
+		if c.TrunkInterface, err = wiring.InterfaceWithAddress(spec.Host); err != nil {
 			return fmt.Errorf("find the trunk's NIC, or set trunkInterface: %w", err)
 		}
 	}
-	plugged, err := c.gateway().apply(ctx, spec)
+	plugged, err := gatewayOf(&c).apply(ctx, spec)
 	if plugged == 0 {
 		return err
 	}

@@ -1,4 +1,4 @@
-package main
+package agent
 
 import (
 	"bytes"
@@ -16,6 +16,9 @@ import (
 	"github.com/containernetworking/cni/libcni"
 	"github.com/containernetworking/cni/pkg/utils"
 	"github.com/google/renameio/v2"
+
+	"github.com/portpool/portpool/examples/cni/internal/config"
+	"github.com/portpool/portpool/examples/cni/internal/wiring"
 )
 
 const (
@@ -28,7 +31,7 @@ type installation struct {
 	nodeName, binDir, confDir string
 	// list is the operator's configuration list, and config its first entry.
 	list   *libcni.NetworkConfigList
-	config *config
+	config *config.Config
 }
 
 // load refuses a configuration that the plugin would, so that a mistake never reaches the runtime.
@@ -43,13 +46,13 @@ func (i *installation) load(file string) error {
 	if err := utils.ValidateNetworkName(i.list.Name); err != nil {
 		return fmt.Errorf("%s: name %q: %s", file, i.list.Name, err.Msg)
 	}
-	if supported := cniVersions.SupportedVersions(); !slices.Contains(supported, i.list.CNIVersion) {
+	if supported := config.Versions.SupportedVersions(); !slices.Contains(supported, i.list.CNIVersion) {
 		return fmt.Errorf("%s: cniVersion is %q, but must be one of %q", file, i.list.CNIVersion, supported)
 	}
 	if len(i.list.Plugins) == 0 || i.list.Plugins[0].Network.Type != programName {
 		return fmt.Errorf("%s: the first plugin must have the type %q", file, programName)
 	}
-	if i.config, err = parseConfig(i.list.Plugins[0].Bytes); err != nil {
+	if i.config, err = config.Parse(i.list.Plugins[0].Bytes); err != nil {
 		return fmt.Errorf("%s: %w", file, err)
 	}
 	i.config.Name = i.list.Name
@@ -84,23 +87,23 @@ func (i *installation) installConfig(trunkInterface string) error {
 
 // remove refuses while a sandbox lives, since its DEL will need the plugin.
 func (i *installation) remove(ctx context.Context) error {
-	pods := i.config.plugin(nil)
-	attachments, _ := pods.store.list() // a damaged file goes with its directory
+	pods := i.config.Pods()
+	attachments, _ := pods.Store.List() // a damaged file goes with its directory
 	for _, a := range attachments {
-		if namespaceExists(a.Netns) {
+		if wiring.NamespaceExists(a.Netns) {
 			return fmt.Errorf("the container %s still has a port", a.ID.ContainerID)
 		}
-		if err := pods.detach(ctx, a); err != nil {
+		if err := pods.Detach(ctx, a); err != nil {
 			return err
 		}
 	}
-	if err := i.config.gateway().remove(ctx); err != nil {
+	if err := gatewayOf(i.config).remove(ctx); err != nil {
 		return err
 	}
 	err := errors.Join(
 		removeFile(filepath.Join(i.confDir, configName)),
 		removeFile(filepath.Join(i.binDir, programName)),
-		os.RemoveAll(pods.store.dir),
+		os.RemoveAll(pods.Store.Dir),
 	)
 	_ = os.Remove(i.config.StateDir) // unless another network's state is in it
 	return err
@@ -123,7 +126,7 @@ func replaceFile(path string, content []byte, mode fs.FileMode) error {
 func removeFile(path string) error {
 	drafts, err := filepath.Glob(filepath.Join(filepath.Dir(path), "."+filepath.Base(path)+"[0-9]*"))
 	for _, file := range append(drafts, path) {
-		err = errors.Join(err, ignoreMissing(os.Remove(file)))
+		err = errors.Join(err, wiring.IgnoreMissing(os.Remove(file)))
 	}
 	return err
 }

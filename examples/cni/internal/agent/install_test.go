@@ -1,4 +1,4 @@
-package main
+package agent
 
 import (
 	"io"
@@ -10,9 +10,11 @@ import (
 	"github.com/containernetworking/cni/libcni"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/portpool/portpool/examples/cni/internal/config"
 )
 
-const shippedConfig = "../../deploy/base/" + configName
+const shippedConfig = "../../../../deploy/base/" + configName
 
 func loadText(t *testing.T, text string) (*installation, error) {
 	i := &installation{nodeName: "node-1", binDir: filepath.Join(t.TempDir(), "bin"), confDir: filepath.Join(t.TempDir(), "net.d")}
@@ -33,7 +35,7 @@ func TestTheInstalledConfigurationIsTheOperatorsWithTheNodesOwnFields(t *testing
 	require.NoError(t, err)
 	assert.Equal(t, "1.0.0", list.CNIVersion, "containerd 1.6 speaks no later one")
 	require.Len(t, list.Plugins, 2)
-	c, err := parseConfig(list.Plugins[0].Bytes)
+	c, err := config.Parse(list.Plugins[0].Bytes)
 	require.NoError(t, err)
 	assert.Equal(t, []string{"node-1", "ens3", "/etc/kubernetes/kubelet.conf"}, []string{c.NodeName, c.TrunkInterface, c.Kubeconfig})
 	assert.True(t, c.Gateway)

@@ -1,4 +1,5 @@
-package main
+// Package config reads the plugin's configuration, for the plugin and for the agent that installs it.
+package config
 
 import (
 	"cmp"
@@ -7,20 +8,26 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"path/filepath"
 	"time"
 
 	"github.com/containernetworking/cni/pkg/types"
+	"github.com/containernetworking/cni/pkg/version"
 	"k8s.io/client-go/util/cert"
 
+	"github.com/portpool/portpool/examples/cni/internal/wiring"
 	"github.com/portpool/portpool/examples/controller/nodeapi"
 )
 
-// config is the plugin's entry in a CNI configuration list. docs/cni.md explains each field.
-type config struct {
+// Versions are those of the CNI that the plugin speaks.
+var Versions = version.PluginSupports("0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0")
+
+// Config is the plugin's entry in a CNI configuration list. docs/cni.md explains each field.
+type Config struct {
 	types.PluginConf
 
 	Kubeconfig     string             `json:"kubeconfig"`
-	Controller     *controllerConfig  `json:"controller"`
+	Controller     *Controller        `json:"controller"`
 	Wait           nodeapi.WaitPolicy `json:"wait"`
 	TimeoutSeconds int                `json:"timeoutSeconds"`
 	StateDir       string             `json:"stateDir"`
@@ -32,7 +39,8 @@ type config struct {
 	Gateway        bool               `json:"gateway"`
 }
 
-type controllerConfig struct {
+// Controller says how to reach the controller directly.
+type Controller struct {
 	URLs []string `json:"urls"`
 	CA   string   `json:"ca"`
 	Cert string   `json:"cert"`
@@ -42,8 +50,9 @@ type controllerConfig struct {
 	TimeoutSeconds int `json:"timeoutSeconds"`
 }
 
-func parseConfig(data []byte) (*config, error) {
-	c := &config{Wait: nodeapi.WaitAll, TimeoutSeconds: 90, StateDir: "/var/lib/cni/portpool", Bridge: "br-int"}
+// Parse fills in the defaults. Its errors have a CNI code.
+func Parse(data []byte) (*Config, error) {
+	c := &Config{Wait: nodeapi.WaitAll, TimeoutSeconds: 90, StateDir: "/var/lib/cni/portpool", Bridge: "br-int"}
 	if err := json.Unmarshal(data, c); err != nil {
 		return nil, types.NewError(types.ErrDecodingFailure, "cannot read the network configuration", err.Error())
 	}
@@ -53,7 +62,7 @@ func parseConfig(data []byte) (*config, error) {
 	return c, nil
 }
 
-func (c *config) validate() error {
+func (c *Config) validate() error {
 	problems := []error{c.Wait.Validate()}
 	require := func(ok bool, format string, args ...any) {
 		if !ok {
@@ -74,13 +83,31 @@ func (c *config) validate() error {
 	return errors.Join(problems...)
 }
 
-func (c *config) timeout() time.Duration { return time.Duration(c.TimeoutSeconds) * time.Second }
+// Node is the wiring that the configuration describes.
+func (c *Config) Node() wiring.Node {
+	return wiring.Node{OVS: wiring.OpenVSwitch{Database: c.OVSDB, DefaultBridge: c.Bridge}, TrunkInterface: c.TrunkInterface}
+}
 
-func (c *controllerConfig) timeout() time.Duration {
+// Pods are the runtime's sandboxes.
+func (c *Config) Pods() wiring.Sandboxes {
+	return wiring.Sandboxes{Wiring: c.Node(), Store: wiring.Store{Dir: filepath.Join(c.StateDir, c.Name)}}
+}
+
+// Gateways are the node's own ports. They have their own store, so that the runtime's GC never sees them.
+func (c *Config) Gateways() wiring.Sandboxes {
+	return wiring.Sandboxes{Wiring: c.Node(), Store: wiring.Store{Dir: filepath.Join(c.StateDir, c.Name, "gateway")}}
+}
+
+// Timeout bounds one operation.
+func (c *Config) Timeout() time.Duration { return time.Duration(c.TimeoutSeconds) * time.Second }
+
+// Timeout bounds one request.
+func (c *Controller) Timeout() time.Duration {
 	return time.Duration(cmp.Or(c.TimeoutSeconds, 5)) * time.Second
 }
 
-func (c *controllerConfig) client() (*nodeapi.Client, error) {
+// Client reads the certificates, but does not connect yet.
+func (c *Controller) Client() (*nodeapi.Client, error) {
 	// A kubelet keeps its certificate and key in one file.
 	identity, err := tls.LoadX509KeyPair(c.Cert, cmp.Or(c.Key, c.Cert))
 	if err != nil {

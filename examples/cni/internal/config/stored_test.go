@@ -1,4 +1,4 @@
-package main
+package config
 
 import (
 	"encoding/json"
@@ -9,6 +9,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/portpool/portpool/examples/cni/internal/datapath"
+	"github.com/portpool/portpool/examples/cni/internal/wiring"
 )
 
 // storedAttachment is on nodes when the plugin is upgraded. Never edit it.
@@ -19,24 +22,24 @@ const storedAttachment = `{"id": {"containerID": "c0ffee", "ifname": "eth0"}, "n
 	{"id": "port-2", "name": "eth1", "vlan": 12, "mac": "fa:16:3e:00:00:02", "mtu": 1400, "addresses": [{"prefix": "fd00::5/64"}]}]}`
 
 func TestAStoredAttachmentOpensWhole(t *testing.T) {
-	c := &config{StateDir: t.TempDir()}
+	c := &Config{StateDir: t.TempDir()}
 	c.Name = "pods"
 	require.NoError(t, os.Mkdir(filepath.Join(c.StateDir, "pods"), 0o700))
 	require.NoError(t, os.WriteFile(filepath.Join(c.StateDir, "pods", "c0ffee:eth0.json"), []byte(storedAttachment), 0o600))
-	id, gateway := attachmentID{ContainerID: "c0ffee", IfName: "eth0"}, netip.MustParseAddr("10.0.0.1")
+	id, gateway := wiring.AttachmentID{ContainerID: "c0ffee", IfName: "eth0"}, netip.MustParseAddr("10.0.0.1")
 
-	got, err := c.store().get(id)
+	got, err := c.Pods().Store.Get(id)
 
 	require.NoError(t, err)
-	assert.Equal(t, attachment{ID: id, Netns: "/run/netns/web", Ports: []port{
+	assert.Equal(t, wiring.Attachment{ID: id, Netns: "/run/netns/web", Ports: []wiring.Port{
 		{
 			ID: "port-1", Name: "eth0", HostName: "tapport-1", Bridge: "br-pods", OVN: true, MAC: "fa:16:3e:00:00:01", MTU: 1442,
-			Addresses: []address{{Prefix: netip.MustParsePrefix("10.0.0.5/24"), Gateway: gateway}}, DNS: []string{"10.0.0.2"},
-			Routes: []route{{Destination: netip.MustParsePrefix("0.0.0.0/0"), NextHop: gateway, Metric: 7}},
+			Addresses: []wiring.Address{{Prefix: netip.MustParsePrefix("10.0.0.5/24"), Gateway: gateway}}, DNS: []string{"10.0.0.2"},
+			Routes: []wiring.Route{{Destination: netip.MustParsePrefix("0.0.0.0/0"), NextHop: gateway, Metric: 7}},
 		},
 		{
 			ID: "port-2", Name: "eth1", VLAN: 12, MAC: "fa:16:3e:00:00:02", MTU: 1400,
-			Addresses: []address{{Prefix: netip.MustParsePrefix("fd00::5/64")}},
+			Addresses: []wiring.Address{{Prefix: netip.MustParsePrefix("fd00::5/64")}},
 		},
 	}}, got)
 }
@@ -49,20 +52,20 @@ const (
 )
 
 func TestTheNodesStoredPortsOpenWhole(t *testing.T) {
-	c := &config{StateDir: t.TempDir()}
+	c := &Config{StateDir: t.TempDir()}
 	c.Name = "pods"
 	dir := filepath.Join(c.StateDir, "pods", "gateway")
 	require.NoError(t, os.MkdirAll(dir, 0o700))
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "node:ppgw0.json"), []byte(storedGateway), 0o600))
 	own := netip.MustParsePrefix("10.0.0.9/24")
 
-	got, err := c.gatewayStore().list()
+	got, err := c.Gateways().Store.List()
 	require.NoError(t, err)
 	require.Len(t, got, 1)
-	assert.Equal(t, []port{{ID: "port-3", Name: "ppgw0", Macvlan: true, MAC: "fa:16:3e:00:00:03", MTU: 1442, Addresses: []address{{Prefix: own}}}}, got[0].Ports)
+	assert.Equal(t, []wiring.Port{{ID: "port-3", Name: "ppgw0", Macvlan: true, MAC: "fa:16:3e:00:00:03", MTU: 1442, Addresses: []wiring.Address{{Prefix: own}}}}, got[0].Ports)
 
-	var table gatewayTable
+	var table datapath.Table
 	require.NoError(t, json.Unmarshal([]byte(storedTable), &table))
-	assert.Equal(t, gatewayTable{Addresses: []netip.Prefix{own}, Destinations: []netip.Prefix{netip.MustParsePrefix("10.96.0.0/12")}}, table)
-	assert.Equal(t, filepath.Join(dir, "table"), tablePath(c.gatewayStore()))
+	assert.Equal(t, datapath.Table{Addresses: []netip.Prefix{own}, Destinations: []netip.Prefix{netip.MustParsePrefix("10.96.0.0/12")}}, table)
+	assert.Equal(t, filepath.Join(dir, "table"), datapath.TablePath(c.Gateways().Store))
 }

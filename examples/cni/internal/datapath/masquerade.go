@@ -1,4 +1,4 @@
-package main
+package datapath
 
 import (
 	"fmt"
@@ -11,10 +11,11 @@ import (
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 
+	"github.com/portpool/portpool/examples/cni/internal/wiring"
 	v1 "github.com/portpool/portpool/examples/controller/api/v1"
 )
 
-// masquerade gives the node's own address to what it forwards to or for pods. Neutron
+// Masquerade gives the node's own address to what it forwards to or for pods. Neutron
 // would drop a packet with another source, and the reply would bypass the node's NAT.
 // It replaces this table in one step, or with no destinations removes it:
 //
@@ -26,7 +27,7 @@ import (
 //			iifname "ppgw*" ip daddr DESTINATION masquerade
 //		}
 //	}
-func masquerade(destinations []netip.Prefix) error {
+func Masquerade(destinations []netip.Prefix) error {
 	conn, err := nftables.New()
 	if err != nil {
 		return err
@@ -74,7 +75,7 @@ func addressedTo(prefix netip.Prefix) []expr.Any {
 		family, field = unix.NFPROTO_IPV6, &expr.Payload{Offset: 24, Len: net.IPv6len}
 	}
 	field.Base, field.DestRegister = expr.PayloadBaseNetworkHeader, 1
-	network := ipNet(prefix.Masked())
+	network := wiring.IPNet(prefix.Masked())
 	return append([]expr.Any{
 		&expr.Meta{Key: expr.MetaKeyNFPROTO, Register: 1}, &expr.Cmp{Register: 1, Data: []byte{family}}, field,
 	}, maskedEqual(network.Mask, network.IP)...)

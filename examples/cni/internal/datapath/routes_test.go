@@ -1,4 +1,4 @@
-package main
+package datapath
 
 import (
 	"net/netip"
@@ -6,6 +6,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/portpool/portpool/examples/cni/internal/testrecord"
+	"github.com/portpool/portpool/examples/cni/internal/wiring"
 )
 
 func prefixes(texts ...string) (parsed []netip.Prefix) {
@@ -16,16 +19,16 @@ func prefixes(texts ...string) (parsed []netip.Prefix) {
 }
 
 func TestAPodIsRoutedThroughTheNodesAddressOnItsOwnSubnetInEachFamily(t *testing.T) {
-	ports, err := planPorts(twoPorts(), sandbox1)
+	ports, err := wiring.PlanPorts(testrecord.TwoPorts(), wiring.AttachmentID{IfName: "eth0"})
 	require.NoError(t, err)
-	table := gatewayTable{Addresses: prefixes("10.1.0.7/24"), Destinations: prefixes("10.96.0.0/12", "fd96::/112", "10.0.0.0/24")}
-	_, ok := table.routesFor(ports[0])
+	table := Table{Addresses: prefixes("10.1.0.7/24"), Destinations: prefixes("10.96.0.0/12", "fd96::/112", "10.0.0.0/24")}
+	_, ok := table.RoutesFor(ports[0])
 	assert.False(t, ok, "the node is only on another network")
 
 	table.Addresses = append(table.Addresses, prefixes("10.0.0.7/24", "fd00::7/64")...)
-	routes, ok := table.routesFor(ports[0])
+	routes, ok := table.RoutesFor(ports[0])
 	assert.True(t, ok)
-	assert.Equal(t, []route{
+	assert.Equal(t, []wiring.Route{
 		{Destination: table.Destinations[0], NextHop: netip.MustParseAddr("10.0.0.7")},
 		{Destination: table.Destinations[1], NextHop: netip.MustParseAddr("fd00::7"), Metric: 1024},
 	}, routes, "the pod's own subnet stays on the link")

@@ -1,4 +1,4 @@
-package main
+package plugin
 
 import (
 	"context"
@@ -10,13 +10,11 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/portpool/portpool/examples/cni/internal/kube"
 	v1 "github.com/portpool/portpool/examples/controller/api/v1"
 	"github.com/portpool/portpool/examples/controller/nodeapi"
 )
@@ -26,9 +24,7 @@ var (
 	errWatchEnded = errors.New("the watch on the Kubernetes API ended")
 )
 
-// kubeAPI is the source that watches a pod's record in Kubernetes. It uses a
-// bare REST client, since the plugin starts afresh for every pod and a full
-// clientset takes long to load.
+// kubeAPI is the source that watches a pod's record in Kubernetes.
 type kubeAPI struct{ kubeconfig string }
 
 func (k kubeAPI) Ports(ctx context.Context, pod types.UID) (*v1.PodPort, error) {
@@ -43,23 +39,9 @@ func (k kubeAPI) Plugged(ctx context.Context, pod types.UID, wait nodeapi.WaitPo
 	return err
 }
 
-func (k kubeAPI) client() (*rest.RESTClient, error) {
-	config, err := clientcmd.BuildConfigFromFlags("", k.kubeconfig)
-	if err != nil {
-		return nil, fmt.Errorf("kubeconfig: %w", err)
-	}
-	scheme := runtime.NewScheme()
-	if err := v1.AddToScheme(scheme); err != nil {
-		return nil, err
-	}
-	config.APIPath, config.GroupVersion = "/apis", &v1.GroupVersion
-	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
-	return rest.RESTClientFor(config)
-}
-
 // await outlasts a restart of the API server, but not a refusal.
 func (k kubeAPI) await(ctx context.Context, pod types.UID, done func(*v1.PodPort) bool) (*v1.PodPort, error) {
-	client, err := k.client()
+	client, err := kube.Records(k.kubeconfig)
 	if err != nil {
 		return nil, err
 	}
@@ -75,21 +57,6 @@ func (k kubeAPI) await(ctx context.Context, pod types.UID, done func(*v1.PodPort
 		return nil, fmt.Errorf("%w; last failure: %w", err, lastFailure)
 	}
 	return record, err
-}
-
-// awaitChange returns at a watch's first event or its end, or when it is time to look again anyway.
-func awaitChange(ctx context.Context, start func(context.Context) (watch.Interface, error)) error {
-	ctx, cancel := context.WithTimeout(ctx, repairEvery)
-	defer cancel()
-	watcher, err := start(ctx)
-	if err != nil {
-		return err
-	}
-	defer watcher.Stop()
-	if event := <-watcher.ResultChan(); event.Type == watch.Error && ctx.Err() == nil {
-		return apierrors.FromObject(event.Object)
-	}
-	return nil
 }
 
 // watchRecord needs no read first: a watch without a resource version starts with the present state.

@@ -1,4 +1,4 @@
-package main
+package plugin
 
 import (
 	"context"
@@ -12,6 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 	k8stypes "k8s.io/apimachinery/pkg/types"
 
+	"github.com/portpool/portpool/examples/cni/internal/testrecord"
+	"github.com/portpool/portpool/examples/cni/internal/wiring"
 	v1 "github.com/portpool/portpool/examples/controller/api/v1"
 	"github.com/portpool/portpool/examples/controller/nodeapi"
 )
@@ -25,8 +27,8 @@ type world struct {
 }
 
 func newPlugin(t *testing.T) (plugin, *world) {
-	w := &world{record: twoPorts(), failures: map[string]error{}, links: map[string]bool{}}
-	return plugin{source: w, wiring: w, store: store{dir: filepath.Join(t.TempDir(), "pods")}, wait: nodeapi.WaitAll}, w
+	w := &world{record: testrecord.TwoPorts(), failures: map[string]error{}, links: map[string]bool{}}
+	return plugin{source: w, Sandboxes: wiring.Sandboxes{Wiring: w, Store: wiring.Store{Dir: filepath.Join(t.TempDir(), "pods")}}, wait: nodeapi.WaitAll}, w
 }
 
 func (w *world) Ports(context.Context, k8stypes.UID) (*v1.PodPort, error) {
@@ -37,28 +39,28 @@ func (w *world) Plugged(context.Context, k8stypes.UID, nodeapi.WaitPolicy) error
 	return w.failures["plugged"]
 }
 
-func (w *world) plug(_ context.Context, netns string, p port) error {
+func (w *world) Plug(_ context.Context, netns string, p wiring.Port) error {
 	w.links[netns+"/"+p.Name] = true // also when it fails, as if half way
 	return w.failures["plug "+p.Name]
 }
 
-func (w *world) reportsFlows(_ context.Context, p port) bool {
+func (w *world) ReportsFlows(_ context.Context, p wiring.Port) bool {
 	return w.failures["flows "+p.Name] == nil
 }
 
-func (w *world) awaitFlows(_ context.Context, p port) error {
+func (w *world) AwaitFlows(_ context.Context, p wiring.Port) error {
 	w.awaited = append(w.awaited, p.Name)
 	return nil
 }
 
-func (w *world) check(_ context.Context, netns string, p port) error {
+func (w *world) Check(_ context.Context, netns string, p wiring.Port) error {
 	if !w.links[netns+"/"+p.Name] {
 		return errors.New("missing")
 	}
 	return nil
 }
 
-func (w *world) unplug(_ context.Context, netns string, p port) error {
+func (w *world) Unplug(_ context.Context, netns string, p wiring.Port) error {
 	if err := w.failures["unplug "+p.Name]; err != nil {
 		return err
 	}
@@ -66,13 +68,17 @@ func (w *world) unplug(_ context.Context, netns string, p port) error {
 	return nil
 }
 
-func addSandbox(t *testing.T, p plugin, name string) (attachmentID, error) {
-	id := attachmentID{ContainerID: name, IfName: "eth0"}
+func (w *world) Salvage(context.Context, wiring.AttachmentID, string) error { return nil }
+
+var sandbox1 = wiring.AttachmentID{ContainerID: "sandbox-1", IfName: "eth0"}
+
+func addSandbox(t *testing.T, p plugin, name string) (wiring.AttachmentID, error) {
+	id := wiring.AttachmentID{ContainerID: name, IfName: "eth0"}
 	_, err := p.add(t.Context(), id, name, "uid")
 	return id, err
 }
 
-func mustAddSandbox(t *testing.T, p plugin, name string) attachmentID {
+func mustAddSandbox(t *testing.T, p plugin, name string) wiring.AttachmentID {
 	t.Helper()
 	id, err := addSandbox(t, p, name)
 	require.NoError(t, err)
@@ -81,7 +87,7 @@ func mustAddSandbox(t *testing.T, p plugin, name string) attachmentID {
 
 func assertNothingLeft(t *testing.T, p plugin, w *world) {
 	t.Helper()
-	files, _ := os.ReadDir(p.store.dir)
+	files, _ := os.ReadDir(p.Store.Dir)
 	assert.Empty(t, files)
 	assert.Empty(t, w.links)
 }
@@ -115,11 +121,11 @@ func TestDelFinishesWhatAFailedAddCouldNotUndo(t *testing.T) {
 	w.failures["plugged"], w.failures["unplug eth0"] = assert.AnError, errors.New("switch is down")
 	id, err := addSandbox(t, p, "a")
 	require.ErrorContains(t, err, "switch is down")
-	require.Error(t, p.del(t.Context(), id))
+	require.Error(t, p.Del(t.Context(), id, ""))
 
 	clear(w.failures)
-	require.NoError(t, p.del(t.Context(), id))
-	require.NoError(t, p.del(t.Context(), id))
+	require.NoError(t, p.Del(t.Context(), id, ""))
+	require.NoError(t, p.Del(t.Context(), id, ""))
 	assertNothingLeft(t, p, w)
 }
 
@@ -128,7 +134,7 @@ func TestARepeatedAddFailsAndSparesTheFirst(t *testing.T) {
 	id := mustAddSandbox(t, p, "a")
 	_, err := addSandbox(t, p, "a")
 	assert.ErrorContains(t, err, "already has eth0")
-	assert.NoError(t, p.check(t.Context(), id, "a"))
+	assert.NoError(t, p.Check(t.Context(), id, "a"))
 }
 
 func TestAPortIsTakenFromItsLastSandboxWhoseLateDelDoesNoHarm(t *testing.T) {
@@ -138,13 +144,13 @@ func TestAPortIsTakenFromItsLastSandboxWhoseLateDelDoesNoHarm(t *testing.T) {
 	want := map[string]bool{"new/eth0": true, "new/eth1": true}
 	assert.Equal(t, want, w.links)
 
-	require.NoError(t, p.del(t.Context(), old))
+	require.NoError(t, p.Del(t.Context(), old, ""))
 	assert.Equal(t, want, w.links)
 }
 
 func TestAVLANIDIsTakenFromASandboxWhosePortIsGone(t *testing.T) {
 	p, w := newPlugin(t)
-	onVM(w.record).Spec.Interfaces = w.record.Spec.Interfaces[:1]
+	testrecord.OnVM(w.record).Spec.Interfaces = w.record.Spec.Interfaces[:1]
 	mustAddSandbox(t, p, "old")
 	w.record.Spec.Interfaces[0].PortID = "another"
 	mustAddSandbox(t, p, "new")
@@ -171,20 +177,20 @@ func TestLocalStatusNeedsNeutronOnlyForAPortThatTheSwitchCannotVouchFor(t *testi
 
 func TestCheckNamesTheBrokenInterface(t *testing.T) {
 	p, w := newPlugin(t)
-	assert.Equal(t, types.ErrUnknownContainer, codeOf(p.check(t.Context(), sandbox1, "a")))
+	assert.Equal(t, types.ErrUnknownContainer, codeOf(p.Check(t.Context(), sandbox1, "a")))
 
 	id := mustAddSandbox(t, p, "a")
 	delete(w.links, "a/eth1")
-	assert.EqualError(t, p.check(t.Context(), id, "a"), "eth1 (port port-1): missing")
+	assert.EqualError(t, p.Check(t.Context(), id, "a"), "eth1 (port port-1): missing")
 }
 
 func TestGCSparesValidAttachmentsAndGetsPastADamagedFile(t *testing.T) {
 	p, w := newPlugin(t)
 	mustAddSandbox(t, p, "stale")
-	require.NoError(t, os.WriteFile(filepath.Join(p.store.dir, "damaged.json"), []byte("{"), 0o600))
+	require.NoError(t, os.WriteFile(filepath.Join(p.Store.Dir, "damaged.json"), []byte("{"), 0o600))
 	w.record.Spec.Interfaces[0].PortID, w.record.Spec.Interfaces[1].PortID = "port-2", "port-3"
 	valid := mustAddSandbox(t, p, "valid")
 
-	assert.ErrorContains(t, p.gc(t.Context(), []attachmentID{valid}), "damaged.json")
+	assert.ErrorContains(t, p.GC(t.Context(), []wiring.AttachmentID{valid}), "damaged.json")
 	assert.Equal(t, map[string]bool{"valid/eth0": true, "valid/eth1": true}, w.links)
 }

@@ -1,4 +1,4 @@
-package main
+package plugin
 
 import (
 	"context"
@@ -16,6 +16,8 @@ import (
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/tools/clientcmd"
 
+	"github.com/portpool/portpool/examples/cni/internal/config"
+	"github.com/portpool/portpool/examples/cni/internal/kube"
 	v1 "github.com/portpool/portpool/examples/controller/api/v1"
 )
 
@@ -41,12 +43,12 @@ func podOf(cniArgs string) (v1.PodReference, error) {
 
 // whilePodExists returns a context that ends with the cause errPodGone when the pod is
 // deleted: it may never get a record, and the kubelet cannot clean up until ADD has ended.
-func (c *config) whilePodExists(ctx context.Context, pod v1.PodReference) (context.Context, context.CancelFunc) {
+func whilePodExists(ctx context.Context, c *config.Config, pod v1.PodReference) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	if pod.Namespace != "" && pod.Name != "" {
 		go func() {
 			// An API server that fails or refuses proves nothing, so ADD goes on.
-			if wait.PollUntilContextCancel(ctx, podWatchDelay, false, func(ctx context.Context) (bool, error) { return c.awaitPodGone(ctx, pod) }) == nil {
+			if wait.PollUntilContextCancel(ctx, podWatchDelay, false, func(ctx context.Context) (bool, error) { return awaitPodGone(ctx, c, pod) }) == nil {
 				cancel(errPodGone)
 			}
 		}()
@@ -55,12 +57,12 @@ func (c *config) whilePodExists(ctx context.Context, pod v1.PodReference) (conte
 }
 
 // awaitPodGone reports false when it is to be called again, and an error when that is pointless.
-func (c *config) awaitPodGone(ctx context.Context, pod v1.PodReference) (bool, error) {
-	config, err := clientcmd.BuildConfigFromFlags("", c.Kubeconfig)
+func awaitPodGone(ctx context.Context, c *config.Config, pod v1.PodReference) (bool, error) {
+	kubeconfig, err := clientcmd.BuildConfigFromFlags("", c.Kubeconfig)
 	if err != nil {
 		return false, err
 	}
-	client, err := metadata.NewForConfig(config)
+	client, err := metadata.NewForConfig(kubeconfig)
 	if err != nil {
 		return false, err
 	}
@@ -81,6 +83,6 @@ func (c *config) awaitPodGone(ctx context.Context, pod v1.PodReference) (bool, e
 		return true, nil
 	}
 	options.ResourceVersion = found.ResourceVersion
-	_ = awaitChange(ctx, func(ctx context.Context) (watch.Interface, error) { return pods.Watch(ctx, options) })
+	_ = kube.AwaitChange(ctx, func(ctx context.Context) (watch.Interface, error) { return pods.Watch(ctx, options) })
 	return false, nil
 }

@@ -1,4 +1,4 @@
-package main
+package plugin
 
 import (
 	"context"
@@ -10,9 +10,11 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/portpool/portpool/examples/cni/internal/config"
 	v1 "github.com/portpool/portpool/examples/controller/api/v1"
 )
 
@@ -41,8 +43,8 @@ func watchPod(t *testing.T, answers ...podList) context.Context {
 		assert.NoError(t, json.NewEncoder(w).Encode(list))
 	}))
 	t.Cleanup(server.Close)
-	c := config{Kubeconfig: writeKubeconfig(t, clientcmdapi.Cluster{Server: server.URL}, ""), NodeName: "node-1"}
-	ctx, cancel := c.whilePodExists(t.Context(), v1.PodReference{Namespace: "shop", Name: "web", UID: "uid"})
+	c := config.Config{Kubeconfig: writeKubeconfig(t, clientcmdapi.Cluster{Server: server.URL}, ""), NodeName: "node-1"}
+	ctx, cancel := whilePodExists(t.Context(), &c, v1.PodReference{Namespace: "shop", Name: "web", UID: "uid"})
 	t.Cleanup(cancel)
 	return ctx
 }
@@ -77,4 +79,13 @@ func TestAddGoesOnUnlessItsPodIsKnownToBeGone(t *testing.T) {
 	for _, ctx := range contexts {
 		assert.NoError(t, ctx.Err())
 	}
+}
+
+func TestThePodIsFoundAmongTheRuntimesArguments(t *testing.T) {
+	pod, err := podOf("K8S_POD_NAME=web;K8S_POD_UID=7c0e;K8S_POD_INFRA_CONTAINER_ID=abc")
+	require.NoError(t, err)
+	assert.EqualValues(t, "7c0e", pod.UID)
+
+	_, err = podOf("IgnoreUnknown=1;K8S_POD_NAME=web")
+	assert.Error(t, err)
 }

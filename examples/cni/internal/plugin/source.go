@@ -1,4 +1,4 @@
-package main
+package plugin
 
 import (
 	"context"
@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/portpool/portpool/examples/cni/internal/config"
 	v1 "github.com/portpool/portpool/examples/controller/api/v1"
 	"github.com/portpool/portpool/examples/controller/nodeapi"
 )
@@ -22,17 +23,17 @@ type source interface {
 	Plugged(ctx context.Context, pod types.UID, wait nodeapi.WaitPolicy) error
 }
 
-func (c *config) source() source {
+func sourceOf(c *config.Config) source {
 	api := kubeAPI{kubeconfig: c.Kubeconfig}
 	if c.Controller == nil {
 		return api
 	}
-	rpc, err := c.Controller.client()
+	rpc, err := c.Controller.Client()
 	if err != nil {
 		log.Printf("using the Kubernetes API: %v", err)
 		return api
 	}
-	return fallback{rpc: rpc, api: api, patience: c.Controller.timeout()}
+	return fallback{rpc: rpc, api: api, patience: c.Controller.Timeout()}
 }
 
 // fallback asks the controller, and the Kubernetes API if that gives no answer.

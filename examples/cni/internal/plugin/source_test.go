@@ -1,4 +1,4 @@
-package main
+package plugin
 
 import (
 	"context"
@@ -18,6 +18,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/portpool/portpool/examples/cni/internal/testrecord"
 	v1 "github.com/portpool/portpool/examples/controller/api/v1"
 	"github.com/portpool/portpool/examples/controller/nodeapi"
 )
@@ -34,9 +35,9 @@ func TestTheAPIStandsInForAControllerThatFailsOrHangs(t *testing.T) {
 		down := &world{failures: map[string]error{"ports": assert.AnError}}
 		for rpc, delay := range map[source]time.Duration{down: 0, hanging{}: time.Second} {
 			started := time.Now()
-			record, err := fallback{rpc: rpc, api: &world{record: twoPorts()}, patience: time.Second}.Ports(t.Context(), "uid")
+			record, err := fallback{rpc: rpc, api: &world{record: testrecord.TwoPorts()}, patience: time.Second}.Ports(t.Context(), "uid")
 			require.NoError(t, err)
-			assert.Equal(t, twoPorts(), record)
+			assert.Equal(t, testrecord.TwoPorts(), record)
 			assert.Equal(t, delay, time.Since(started))
 		}
 	})
@@ -44,7 +45,7 @@ func TestTheAPIStandsInForAControllerThatFailsOrHangs(t *testing.T) {
 
 func TestARefusalIsNotWorkedAroundThroughTheAPI(t *testing.T) {
 	refusing := &world{failures: map[string]error{"ports": nodeapi.ErrRefused}}
-	_, err := fallback{rpc: refusing, api: &world{record: twoPorts()}}.Ports(t.Context(), "uid")
+	_, err := fallback{rpc: refusing, api: &world{record: testrecord.TwoPorts()}}.Ports(t.Context(), "uid")
 	assert.ErrorIs(t, err, nodeapi.ErrRefused)
 }
 
@@ -73,7 +74,7 @@ func sendEvent(w http.ResponseWriter, kind watch.EventType, record *v1.PodPort) 
 func TestEachPolicyWaitsForItsOwnInterfaces(t *testing.T) {
 	api := apiServing(t, func(w http.ResponseWriter, r *http.Request) {
 		assert.Equal(t, "/apis/portpool.portpool.github.io/v1/podports?fieldSelector=metadata.name%3Duid&watch=true", r.URL.String())
-		record := twoPorts()
+		record := testrecord.TwoPorts()
 		sendEvent(w, watch.Added, record)
 		record.Spec.Interfaces[0].Active = true
 		sendEvent(w, watch.Modified, record)
@@ -89,12 +90,12 @@ func TestAWatchThatEndsIsStartedAgain(t *testing.T) {
 	api := apiServing(t, func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		if watches.Add(1) > 1 {
-			sendEvent(w, watch.Added, twoPorts())
+			sendEvent(w, watch.Added, testrecord.TwoPorts())
 		}
 	})
 	record, err := api.Ports(t.Context(), "uid")
 	require.NoError(t, err)
-	assert.Equal(t, twoPorts().Spec, record.Spec)
+	assert.Equal(t, testrecord.TwoPorts().Spec, record.Spec)
 }
 
 func TestAMissingRightFailsAtOnce(t *testing.T) {

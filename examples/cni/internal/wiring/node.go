@@ -1,4 +1,4 @@
-package main
+package wiring
 
 import (
 	"context"
@@ -13,38 +13,34 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// node is the real wiring: a veth into Open vSwitch on bare metal, and a VLAN or
+// Node is the real wiring: a veth into Open vSwitch on bare metal, and a VLAN or
 // macvlan interface on the NIC of a VM.
-type node struct {
-	ovs            openVSwitch
-	trunkInterface string
+type Node struct {
+	OVS            OpenVSwitch
+	TrunkInterface string
 }
 
-func (c *config) node() node {
-	return node{ovs: openVSwitch{database: c.OVSDB, defaultBridge: c.Bridge}, trunkInterface: c.TrunkInterface}
-}
-
-// ready takes a node with a trunk interface for a VM, and any other for bare metal.
-func (n node) ready(ctx context.Context) error {
-	if n.trunkInterface != "" {
+// Ready takes a node with a trunk interface for a VM, and any other for bare metal.
+func (n Node) Ready(ctx context.Context) error {
+	if n.TrunkInterface != "" {
 		_, err := n.trunk()
 		return err
 	}
-	return n.ovs.checkBridge(ctx)
+	return n.OVS.checkBridge(ctx)
 }
 
-func (n node) trunk() (netlink.Link, error) {
-	if n.trunkInterface == "" {
+func (n Node) trunk() (netlink.Link, error) {
+	if n.TrunkInterface == "" {
 		return nil, errors.New("the port is in a VM, so the configuration must name a trunkInterface")
 	}
-	link, err := netlinksafe.LinkByName(n.trunkInterface)
+	link, err := netlinksafe.LinkByName(n.TrunkInterface)
 	if err != nil {
-		return nil, fmt.Errorf("trunkInterface %s: %w", n.trunkInterface, err)
+		return nil, fmt.Errorf("trunkInterface %s: %w", n.TrunkInterface, err)
 	}
 	return link, nil
 }
 
-func (n node) plug(ctx context.Context, netns string, p port) error {
+func (n Node) Plug(ctx context.Context, netns string, p Port) error {
 	pod, err := ns.GetNS(netns)
 	if err != nil {
 		return err
@@ -64,7 +60,7 @@ func (n node) plug(ctx context.Context, netns string, p port) error {
 	if err := pod.Do(func(ns.NetNS) error { return configure(p) }); err != nil {
 		return err
 	}
-	userspace, err := n.ovs.addPort(ctx, p)
+	userspace, err := n.OVS.addPort(ctx, p)
 	if err != nil || !userspace {
 		return err
 	}
@@ -73,10 +69,10 @@ func (n node) plug(ctx context.Context, netns string, p port) error {
 
 // provisionalName is what an interface in a VM is made with. Older kernels refuse
 // a name that the node has, such as eth0, even for another namespace.
-func (p port) provisionalName() string { return "pp" + strings.ReplaceAll(p.MAC, ":", "") }
+func (p Port) provisionalName() string { return "pp" + strings.ReplaceAll(p.MAC, ":", "") }
 
 // addLink makes the pod's interface right in its namespace, so that it goes with that.
-func (n node) addLink(pod ns.NetNS, p port) error {
+func (n Node) addLink(pod ns.NetNS, p Port) error {
 	mac, err := net.ParseMAC(p.MAC)
 	if err != nil {
 		return err
@@ -95,7 +91,7 @@ func (n node) addLink(pod ns.NetNS, p port) error {
 			return err
 		}
 		if limit := trunk.Attrs().MTU; p.MTU > limit {
-			return fmt.Errorf("the network's MTU, %d, is above the %d of %s", p.MTU, limit, n.trunkInterface)
+			return fmt.Errorf("the network's MTU, %d, is above the %d of %s", p.MTU, limit, n.TrunkInterface)
 		}
 		attrs.Name, attrs.HardwareAddr, attrs.Namespace = p.provisionalName(), mac, netlink.NsFd(pod.Fd())
 		attrs.ParentIndex = trunk.Attrs().Index
@@ -111,23 +107,23 @@ func (n node) addLink(pod ns.NetNS, p port) error {
 	return nil
 }
 
-// reportsFlows asks the switch too, because older Neutrons name no driver in the reply to a create.
-func (n node) reportsFlows(ctx context.Context, p port) bool {
-	return p.HostName != "" && (p.OVN || n.ovs.runsOVN(ctx))
+// ReportsFlows asks the switch too, because older Neutrons name no driver in the reply to a create.
+func (n Node) ReportsFlows(ctx context.Context, p Port) bool {
+	return p.HostName != "" && (p.OVN || n.OVS.runsOVN(ctx))
 }
 
-func (n node) awaitFlows(ctx context.Context, p port) error { return n.ovs.awaitOVN(ctx, p) }
+func (n Node) AwaitFlows(ctx context.Context, p Port) error { return n.OVS.awaitOVN(ctx, p) }
 
-func (n node) check(ctx context.Context, netns string, p port) error {
+func (n Node) Check(ctx context.Context, netns string, p Port) error {
 	if err := ns.WithNetNSPath(netns, func(ns.NetNS) error { return verify(p) }); err != nil || p.inVM() {
 		return err
 	}
-	return n.ovs.checkPort(ctx, p)
+	return n.OVS.checkPort(ctx, p)
 }
 
-func (n node) unplug(ctx context.Context, netns string, p port) error {
+func (n Node) Unplug(ctx context.Context, netns string, p Port) error {
 	if !p.inVM() {
-		return errors.Join(n.ovs.deletePort(ctx, p), deleteLink(p.HostName, func(netlink.Link) bool { return true }))
+		return errors.Join(n.OVS.deletePort(ctx, p), deleteLink(p.HostName, func(netlink.Link) bool { return true }))
 	}
 	err := ns.WithNetNSPath(netns, func(ns.NetNS) error {
 		// An ADD that failed because the name was taken must leave that interface alone.
@@ -140,10 +136,10 @@ func (n node) unplug(ctx context.Context, netns string, p port) error {
 	return err
 }
 
-func namespaceExists(path string) bool { return ns.IsNSorErr(path) == nil }
+func NamespaceExists(path string) bool { return ns.IsNSorErr(path) == nil }
 
-// interfaceWithAddress names the node's NIC that has an address.
-func interfaceWithAddress(address string) (string, error) {
+// InterfaceWithAddress names the node's NIC that has an address.
+func InterfaceWithAddress(address string) (string, error) {
 	addresses, err := netlinksafe.AddrList(nil, netlink.FAMILY_ALL)
 	if err != nil {
 		return "", err

@@ -1,4 +1,4 @@
-package main
+package wiring
 
 import (
 	"bytes"
@@ -13,15 +13,15 @@ import (
 // deadVLAN is the VLAN whose frames ML2/OVS drops.
 const deadVLAN = "4095"
 
-// openVSwitch drives the node's switch with ovs-vsctl, which every host that has one also has.
-type openVSwitch struct {
-	database      string // empty for ovs-vsctl's default
-	defaultBridge string
+// OpenVSwitch drives the node's switch with ovs-vsctl, which every host that has one also has.
+type OpenVSwitch struct {
+	Database      string // empty for ovs-vsctl's default
+	DefaultBridge string
 }
 
-func (o openVSwitch) run(ctx context.Context, args ...string) (string, error) {
-	if o.database != "" {
-		args = append([]string{"--db=" + o.database}, args...)
+func (o OpenVSwitch) run(ctx context.Context, args ...string) (string, error) {
+	if o.Database != "" {
+		args = append([]string{"--db=" + o.Database}, args...)
 	}
 	var stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, "ovs-vsctl", args...) //nolint:gosec // no shell, and values are quoted
@@ -33,10 +33,10 @@ func (o openVSwitch) run(ctx context.Context, args ...string) (string, error) {
 	return strings.TrimSpace(string(out)), nil
 }
 
-func (o openVSwitch) bridge(p port) string { return cmp.Or(p.Bridge, o.defaultBridge) }
+func (o OpenVSwitch) bridge(p Port) string { return cmp.Or(p.Bridge, o.DefaultBridge) }
 
 // addPort returns once the switch has opened the veth, and says whether its datapath is in user space.
-func (o openVSwitch) addPort(ctx context.Context, p port) (userspace bool, err error) {
+func (o OpenVSwitch) addPort(ctx context.Context, p Port) (userspace bool, err error) {
 	datapath, err := o.run(ctx,
 		"--", "add-port", o.bridge(p), p.HostName,
 		// Without these, a port on ML2/OVS hears every network until the agent wires it, which
@@ -51,22 +51,22 @@ func (o openVSwitch) addPort(ctx context.Context, p port) (userspace bool, err e
 }
 
 // deletePort does not wait for the switch, so that DEL works while ovs-vswitchd is down.
-func (o openVSwitch) deletePort(ctx context.Context, p port) error {
+func (o OpenVSwitch) deletePort(ctx context.Context, p Port) error {
 	_, err := o.run(ctx, "--no-wait", "--", "--if-exists", "del-port", p.HostName)
 	return err
 }
 
-func (o openVSwitch) runsOVN(ctx context.Context) bool {
+func (o OpenVSwitch) runsOVN(ctx context.Context) bool {
 	_, err := o.run(ctx, "--", "get", "Open_vSwitch", ".", "external_ids:ovn-remote")
 	return err == nil
 }
 
-func (o openVSwitch) awaitOVN(ctx context.Context, p port) error {
+func (o OpenVSwitch) awaitOVN(ctx context.Context, p Port) error {
 	_, err := o.run(ctx, "--", "wait-until", "Interface", p.HostName, "external_ids:ovn-installed=true")
 	return err
 }
 
-func (o openVSwitch) checkPort(ctx context.Context, p port) error {
+func (o OpenVSwitch) checkPort(ctx context.Context, p Port) error {
 	out, err := o.run(ctx, "--", "port-to-br", p.HostName, "--", "get", "Interface", p.HostName, "external_ids:iface-id", "error")
 	if err != nil {
 		return err
@@ -78,7 +78,7 @@ func (o openVSwitch) checkPort(ctx context.Context, p port) error {
 	return nil
 }
 
-func (o openVSwitch) checkBridge(ctx context.Context) error {
-	_, err := o.run(ctx, "--", "get", "Bridge", o.defaultBridge, "name")
+func (o OpenVSwitch) checkBridge(ctx context.Context) error {
+	_, err := o.run(ctx, "--", "get", "Bridge", o.DefaultBridge, "name")
 	return err
 }

@@ -1,4 +1,4 @@
-package main
+package wiring
 
 import (
 	"crypto/sha256"
@@ -15,8 +15,8 @@ import (
 	v1 "github.com/portpool/portpool/examples/controller/api/v1"
 )
 
-// port is one interface of a pod, as it is to be plugged. It is stored with its attachment.
-type port struct {
+// Port is one interface of a pod, as it is to be plugged. It is stored with its attachment.
+type Port struct {
 	ID string `json:"id"`
 	// Name is the interface in the pod.
 	Name string `json:"name"`
@@ -29,24 +29,24 @@ type port struct {
 	OVN       bool      `json:"ovn,omitempty"`
 	MAC       string    `json:"mac"`
 	MTU       int       `json:"mtu"`
-	Addresses []address `json:"addresses"`
-	Routes    []route   `json:"routes,omitempty"`
+	Addresses []Address `json:"addresses"`
+	Routes    []Route   `json:"routes,omitempty"`
 	DNS       []string  `json:"dns,omitempty"`
 }
 
 // inVM reports an interface that is a child of the node's NIC, and on no switch.
-func (p port) inVM() bool { return p.VLAN != 0 || p.Macvlan }
+func (p Port) inVM() bool { return p.VLAN != 0 || p.Macvlan }
 
-// vifMacvlan is the VIF type that the macvlan driver gives its ports.
-const vifMacvlan = "macvlan"
+// VIFMacvlan is the VIF type that the macvlan driver gives its ports.
+const VIFMacvlan = "macvlan"
 
-type address struct {
+type Address struct {
 	Prefix  netip.Prefix `json:"prefix"`
 	Gateway netip.Addr   `json:"gateway,omitzero"`
 }
 
-// route is on the link if it has no NextHop.
-type route struct {
+// Route is on the link if it has no NextHop.
+type Route struct {
 	Destination netip.Prefix `json:"destination"`
 	NextHop     netip.Addr   `json:"nextHop,omitzero"`
 	Metric      int          `json:"metric,omitempty"`
@@ -58,16 +58,16 @@ type vifDetails struct {
 	BoundDrivers map[string]string `json:"bound_drivers"`
 }
 
-// planPorts checks a whole record before anything is plugged. The main
+// PlanPorts checks a whole record before anything is plugged. The main
 // interface takes the name that the runtime asks for.
-func planPorts(record *v1.PodPort, id attachmentID) ([]port, error) {
+func PlanPorts(record *v1.PodPort, id AttachmentID) ([]Port, error) {
 	if len(record.Spec.Interfaces) == 0 {
 		return nil, errors.New("the pod's record has no interface")
 	}
-	ports := make([]port, len(record.Spec.Interfaces))
+	ports := make([]Port, len(record.Spec.Interfaces))
 	for i, iface := range record.Spec.Interfaces {
 		p := &ports[i]
-		*p = port{ID: iface.PortID, Name: iface.Name, VLAN: iface.VLAN, Macvlan: iface.VIFType == vifMacvlan, MTU: iface.MTU}
+		*p = Port{ID: iface.PortID, Name: iface.Name, VLAN: iface.VLAN, Macvlan: iface.VIFType == VIFMacvlan, MTU: iface.MTU}
 		if i == 0 {
 			p.Name = id.IfName
 		}
@@ -78,7 +78,7 @@ func planPorts(record *v1.PodPort, id attachmentID) ([]port, error) {
 	return ports, nil
 }
 
-func (p *port) planLink(iface v1.Interface, id attachmentID) error {
+func (p *Port) planLink(iface v1.Interface, id AttachmentID) error {
 	mac, err := net.ParseMAC(iface.MAC)
 	if err != nil {
 		return fmt.Errorf("no usable MAC address: %q", iface.MAC)
@@ -114,20 +114,20 @@ func hostName(containerID, interfaceName string) string {
 
 // planAddresses gives default routes to the main interface alone, and lets
 // earlier interfaces win where two have a route to the same place.
-func (p *port) planAddresses(addresses []v1.Address, position int) error {
+func (p *Port) planAddresses(addresses []v1.Address, position int) error {
 	if len(addresses) == 0 {
 		return errors.New("no IP address")
 	}
-	var hostRoutes, defaults []route
+	var hostRoutes, defaults []Route
 	for _, text := range addresses {
-		var a address
+		var a Address
 		if err := errors.Join(a.Prefix.UnmarshalText([]byte(text.CIDR)), a.Gateway.UnmarshalText([]byte(text.Gateway))); err != nil || !a.Prefix.IsValid() {
 			return fmt.Errorf("bad address %q with gateway %q", text.CIDR, text.Gateway)
 		}
 		p.Addresses = append(p.Addresses, a)
 		p.DNS = append(p.DNS, text.DNS...)
 		if a.Gateway.IsValid() {
-			defaults = append(defaults, route{Destination: netip.PrefixFrom(a.Gateway, 0).Masked(), NextHop: a.Gateway})
+			defaults = append(defaults, Route{Destination: netip.PrefixFrom(a.Gateway, 0).Masked(), NextHop: a.Gateway})
 		}
 		for _, r := range text.Routes {
 			parsed, err := parseRoute(r)
@@ -139,17 +139,17 @@ func (p *port) planAddresses(addresses []v1.Address, position int) error {
 	}
 	// As with Neutron's DHCP, a host route to everywhere replaces the gateway.
 	for _, r := range append(hostRoutes, defaults...) {
-		known := slices.ContainsFunc(p.Routes, func(other route) bool { return other.Destination == r.Destination })
+		known := slices.ContainsFunc(p.Routes, func(other Route) bool { return other.Destination == r.Destination })
 		if !known && (position == 0 || r.Destination.Bits() > 0) {
-			r.Metric = routeMetric(r, position)
+			r.Metric = RouteMetric(r, position)
 			p.Routes = append(p.Routes, r)
 		}
 	}
 	return nil
 }
 
-// routeMetric counts up from the kernel's default for the route's family.
-func routeMetric(r route, position int) int {
+// RouteMetric counts up from the kernel's default for the route's family.
+func RouteMetric(r Route, position int) int {
 	const ipv6Default = 1024
 	if r.Destination.Addr().Is6() {
 		return ipv6Default + position
@@ -157,30 +157,30 @@ func routeMetric(r route, position int) int {
 	return position
 }
 
-func parseRoute(r v1.Route) (route, error) {
+func parseRoute(r v1.Route) (Route, error) {
 	destination, destinationErr := netip.ParsePrefix(r.Destination)
 	nextHop, nextHopErr := netip.ParseAddr(r.NextHop)
 	if destinationErr != nil || nextHopErr != nil {
-		return route{}, fmt.Errorf("bad route to %q via %q", r.Destination, r.NextHop)
+		return Route{}, fmt.Errorf("bad route to %q via %q", r.Destination, r.NextHop)
 	}
 	if nextHop.IsUnspecified() {
 		nextHop = netip.Addr{}
 	}
-	return route{Destination: destination.Masked(), NextHop: nextHop}, nil
+	return Route{Destination: destination.Masked(), NextHop: nextHop}, nil
 }
 
-// addTo describes the port in a CNI result.
-func (p port) addTo(result *current.Result, netns string) {
+// AddTo describes the port in a CNI result.
+func (p Port) AddTo(result *current.Result, netns string) {
 	index := len(result.Interfaces)
 	result.Interfaces = append(result.Interfaces, &current.Interface{Name: p.Name, Mac: p.MAC, Mtu: p.MTU, Sandbox: netns})
 	if p.HostName != "" {
 		result.Interfaces = append(result.Interfaces, &current.Interface{Name: p.HostName, Mtu: p.MTU})
 	}
 	for _, a := range p.Addresses {
-		result.IPs = append(result.IPs, &current.IPConfig{Interface: &index, Address: *ipNet(a.Prefix), Gateway: a.Gateway.AsSlice()})
+		result.IPs = append(result.IPs, &current.IPConfig{Interface: &index, Address: *IPNet(a.Prefix), Gateway: a.Gateway.AsSlice()})
 	}
 	for _, r := range p.Routes {
-		result.Routes = append(result.Routes, &types.Route{Dst: *ipNet(r.Destination), GW: r.NextHop.AsSlice(), Priority: r.Metric})
+		result.Routes = append(result.Routes, &types.Route{Dst: *IPNet(r.Destination), GW: r.NextHop.AsSlice(), Priority: r.Metric})
 	}
 	for _, server := range p.DNS {
 		if !slices.Contains(result.DNS.Nameservers, server) {
@@ -189,6 +189,6 @@ func (p port) addTo(result *current.Result, netns string) {
 	}
 }
 
-func ipNet(prefix netip.Prefix) *net.IPNet {
+func IPNet(prefix netip.Prefix) *net.IPNet {
 	return &net.IPNet{IP: prefix.Addr().AsSlice(), Mask: net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen())}
 }

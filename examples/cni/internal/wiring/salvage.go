@@ -1,4 +1,4 @@
-package main
+package wiring
 
 import (
 	"context"
@@ -15,29 +15,28 @@ import (
 
 var hostNamePattern = regexp.MustCompile(`^pp[0-9a-f]{12}$`)
 
-// del goes by the sandbox's file, or by what it finds on the node if a crash has damaged or lost that.
-func (c *config) del(ctx context.Context, id attachmentID, netns string) error {
-	p := c.plugin(nil)
-	p.store.removeStaleDrafts()
-	_, err := p.store.get(id)
+// Del goes by the sandbox's file, or by what it finds on the node if a crash has damaged or lost that.
+func (s Sandboxes) Del(ctx context.Context, id AttachmentID, netns string) error {
+	s.Store.removeStaleDrafts()
+	a, err := s.Store.Get(id)
 	if err == nil {
-		return p.del(ctx, id)
+		return s.Detach(ctx, a)
 	}
 	if !errors.Is(err, fs.ErrNotExist) {
 		log.Printf("unplugging without the sandbox's file: %v", err)
 	}
 	// This must not fail DEL: most often the file is missing because all was done before.
-	if err := c.node().salvage(ctx, id, netns); err != nil {
+	if err := s.Wiring.Salvage(ctx, id, netns); err != nil {
 		log.Printf("cannot look for what is left of the sandbox: %v", err)
 	}
-	return p.store.remove(id)
+	return s.Store.remove(id)
 }
 
-// salvage unplugs what it can tell to be the sandbox's, and what can be nobody's.
-func (n node) salvage(ctx context.Context, id attachmentID, netns string) error {
+// Salvage unplugs what it can tell to be the sandbox's, and what can be nobody's.
+func (n Node) Salvage(ctx context.Context, id AttachmentID, netns string) error {
 	ours := []string{hostName(id.ContainerID, id.IfName)}
 	var problems []error
-	if namespaceExists(netns) {
+	if NamespaceExists(netns) {
 		trunk, _ := n.trunk()
 		problems = append(problems, ns.WithNetNSPath(netns, func(ns.NetNS) error {
 			links, err := netlinksafe.LinkList()
@@ -53,15 +52,15 @@ func (n node) salvage(ctx context.Context, id attachmentID, netns string) error 
 	for _, name := range ours {
 		problems = append(problems, deleteLink(name, func(netlink.Link) bool { return true }))
 	}
-	if n.trunkInterface == "" {
+	if n.TrunkInterface == "" {
 		problems = append(problems, n.deleteDeadPorts(ctx))
 	}
 	return errors.Join(problems...)
 }
 
 // deleteDeadPorts removes the plugin's switch ports whose veth is gone. ADD makes the veth first.
-func (n node) deleteDeadPorts(ctx context.Context) error {
-	names, err := n.ovs.run(ctx, "--timeout=5", "--bare", "--columns=name", "list", "Port")
+func (n Node) deleteDeadPorts(ctx context.Context) error {
+	names, err := n.OVS.run(ctx, "--timeout=5", "--bare", "--columns=name", "list", "Port")
 	if err != nil {
 		return err
 	}
@@ -70,7 +69,7 @@ func (n node) deleteDeadPorts(ctx context.Context) error {
 			continue
 		}
 		if _, missing := netlinksafe.LinkByName(name); errors.As(missing, new(netlink.LinkNotFoundError)) {
-			err = errors.Join(err, n.ovs.deletePort(ctx, port{HostName: name}))
+			err = errors.Join(err, n.OVS.deletePort(ctx, Port{HostName: name}))
 		}
 	}
 	return err

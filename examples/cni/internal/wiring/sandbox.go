@@ -1,4 +1,4 @@
-package main
+package wiring
 
 // The functions in this file run inside a pod's network namespace.
 
@@ -15,7 +15,7 @@ import (
 )
 
 // configure gives a new interface its addresses and routes.
-func configure(p port) error {
+func configure(p Port) error {
 	link, err := netlinksafe.LinkByName(p.Name)
 	if err != nil {
 		return err
@@ -29,15 +29,15 @@ func configure(p port) error {
 		return fmt.Errorf("set the interface up: %w", err)
 	}
 	for _, r := range p.Routes {
-		if err := netlink.RouteAppend(kernelRoute(link, p, r)); err != nil {
+		if err := netlink.RouteAppend(KernelRoute(link, p, r)); err != nil {
 			return fmt.Errorf("add route to %s: %w", r.Destination, err)
 		}
 	}
 	return nil
 }
 
-func addAddress(link netlink.Link, a address) error {
-	addr := &netlink.Addr{IPNet: ipNet(a.Prefix)}
+func addAddress(link netlink.Link, a Address) error {
+	addr := &netlink.Addr{IPNet: IPNet(a.Prefix)}
 	if a.Prefix.Addr().Is6() {
 		// Neutron has made the address unique, so the second spent on detecting duplicates is saved.
 		addr.Flags = unix.IFA_F_NODAD
@@ -48,12 +48,12 @@ func addAddress(link netlink.Link, a address) error {
 	return netlink.AddrAdd(link, addr)
 }
 
-func kernelRoute(link netlink.Link, p port, r route) *netlink.Route {
-	kernel := &netlink.Route{LinkIndex: link.Attrs().Index, Dst: ipNet(r.Destination), Gw: r.NextHop.AsSlice(), Priority: r.Metric}
+func KernelRoute(link netlink.Link, p Port, r Route) *netlink.Route {
+	kernel := &netlink.Route{LinkIndex: link.Attrs().Index, Dst: IPNet(r.Destination), Gw: r.NextHop.AsSlice(), Priority: r.Metric}
 	switch {
 	case !r.NextHop.IsValid():
 		kernel.Scope = netlink.SCOPE_LINK
-	case !slices.ContainsFunc(p.Addresses, func(a address) bool { return a.Prefix.Contains(r.NextHop) }):
+	case !slices.ContainsFunc(p.Addresses, func(a Address) bool { return a.Prefix.Contains(r.NextHop) }):
 		kernel.SetFlag(netlink.FLAG_ONLINK) // Neutron allows a next hop outside the subnet
 	}
 	return kernel
@@ -75,7 +75,7 @@ func computeChecksums(name string) error {
 
 // verify finds the first difference between an interface and what ADD made of
 // it. It allows for additions, and for an MTU that a later plugin has tuned.
-func verify(p port) error {
+func verify(p Port) error {
 	link, err := netlinksafe.LinkByName(p.Name)
 	if err != nil {
 		return err

@@ -1,4 +1,4 @@
-package main
+package wiring
 
 import (
 	"encoding/json"
@@ -15,34 +15,32 @@ import (
 
 const draftPrefix = "draft-"
 
-// attachmentID is how a runtime names one ADD: a container id and an interface name.
-type attachmentID = types.GCAttachment
+// AttachmentID is how a runtime names one ADD: a container id and an interface name.
+type AttachmentID = types.GCAttachment
 
-// attachment is what one ADD has plugged, or was about to.
-type attachment struct {
-	ID    attachmentID `json:"id"`
+// Attachment is what one ADD has plugged, or was about to.
+type Attachment struct {
+	ID    AttachmentID `json:"id"`
 	Netns string       `json:"netns"`
-	Ports []port       `json:"ports"`
+	Ports []Port       `json:"ports"`
 }
 
-// store keeps a file for each attachment of one network, so that DEL, CHECK and
+// Store keeps a file for each attachment of one network, so that DEL, CHECK and
 // GC need neither the controller nor Kubernetes. It must outlive a reboot, as
 // the switch's database does.
-type store struct{ dir string }
-
-func (c *config) store() store { return store{dir: filepath.Join(c.StateDir, c.Name)} }
+type Store struct{ Dir string }
 
 // path needs no escaping: the CNI library allows no slash or colon in either part.
-func (s store) path(id attachmentID) string {
-	return filepath.Join(s.dir, id.ContainerID+":"+id.IfName+".json")
+func (s Store) path(id AttachmentID) string {
+	return filepath.Join(s.Dir, id.ContainerID+":"+id.IfName+".json")
 }
 
-// create is atomic, and is [fs.ErrExist] for an attachment that is there already.
-func (s store) create(a attachment) error {
-	if err := os.MkdirAll(s.dir, 0o700); err != nil {
+// Create is atomic, and is [fs.ErrExist] for an attachment that is there already.
+func (s Store) Create(a Attachment) error {
+	if err := os.MkdirAll(s.Dir, 0o700); err != nil {
 		return err
 	}
-	draft, err := os.CreateTemp(s.dir, draftPrefix)
+	draft, err := os.CreateTemp(s.Dir, draftPrefix)
 	if err != nil {
 		return err
 	}
@@ -53,10 +51,10 @@ func (s store) create(a attachment) error {
 	return os.Link(draft.Name(), s.path(a.ID))
 }
 
-// get is [fs.ErrNotExist] for an unknown attachment.
-func (s store) get(id attachmentID) (attachment, error) { return readAttachment(s.path(id)) }
+// Get is [fs.ErrNotExist] for an unknown attachment.
+func (s Store) Get(id AttachmentID) (Attachment, error) { return readAttachment(s.path(id)) }
 
-func readAttachment(path string) (a attachment, err error) {
+func readAttachment(path string) (a Attachment, err error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return a, err
@@ -70,40 +68,40 @@ func readAttachment(path string) (a attachment, err error) {
 	return a, nil
 }
 
-// list returns the attachments that it can read, also with an error.
-func (s store) list() ([]attachment, error) {
-	entries, err := os.ReadDir(s.dir)
-	problems := []error{ignoreMissing(err)}
-	var all []attachment
+// List returns the attachments that it can read, also with an error.
+func (s Store) List() ([]Attachment, error) {
+	entries, err := os.ReadDir(s.Dir)
+	problems := []error{IgnoreMissing(err)}
+	var all []Attachment
 	for _, entry := range entries {
 		if !strings.HasSuffix(entry.Name(), ".json") {
 			continue
 		}
-		a, err := readAttachment(filepath.Join(s.dir, entry.Name()))
+		a, err := readAttachment(filepath.Join(s.Dir, entry.Name()))
 		if err == nil {
 			all = append(all, a)
 		}
-		problems = append(problems, ignoreMissing(err))
+		problems = append(problems, IgnoreMissing(err))
 	}
 	return all, errors.Join(problems...)
 }
 
-func (s store) remove(id attachmentID) error { return ignoreMissing(os.Remove(s.path(id))) }
+func (s Store) remove(id AttachmentID) error { return IgnoreMissing(os.Remove(s.path(id))) }
 
 // removeStaleDrafts clears up after a create that was killed. No create takes a minute.
-func (s store) removeStaleDrafts() {
-	entries, _ := os.ReadDir(s.dir)
+func (s Store) removeStaleDrafts() {
+	entries, _ := os.ReadDir(s.Dir)
 	for _, entry := range entries {
 		if !strings.HasPrefix(entry.Name(), draftPrefix) || strings.HasSuffix(entry.Name(), ".json") {
 			continue
 		}
 		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > time.Minute {
-			_ = os.Remove(filepath.Join(s.dir, entry.Name()))
+			_ = os.Remove(filepath.Join(s.Dir, entry.Name()))
 		}
 	}
 }
 
-func ignoreMissing(err error) error {
+func IgnoreMissing(err error) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
