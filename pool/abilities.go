@@ -1,12 +1,6 @@
 package pool
 
-import (
-	"context"
-	"net"
-	"net/netip"
-	"reflect"
-	"slices"
-)
+import "context"
 
 // Abilities are the optional interfaces of a [Backend]. Those that it lacks are nil.
 type Abilities struct {
@@ -24,8 +18,7 @@ type Abilities struct {
 //
 //	Unwrap() Backend
 //
-// An ability that the wrapper implements itself takes precedence. [New] logs a
-// warning about a wrapper that hides abilities for lack of that method.
+// An ability that the wrapper implements itself takes precedence.
 func AbilitiesOf(b Backend) Abilities {
 	return Abilities{
 		Attacher: ability[Attacher](b), Binder: ability[Binder](b), AddressCounter: ability[AddressCounter](b),
@@ -41,25 +34,6 @@ func ability[T any](b Backend) (found T) {
 		return ability[T](wrapper.Unwrap())
 	}
 	return found
-}
-
-// hiddenAbilities names the abilities that a Backend in one of b's fields has, and b lacks.
-func hiddenAbilities(b Backend) (names []string) {
-	wrapper, has := reflect.Indirect(reflect.ValueOf(b)), reflect.ValueOf(AbilitiesOf(b))
-	if wrapper.Kind() != reflect.Struct {
-		return nil
-	}
-	for _, inner := range wrapper.Fields() {
-		if inner.Type() != reflect.TypeFor[Backend]() || inner.IsNil() {
-			continue
-		}
-		for field, value := range has.Fields() {
-			if value.IsNil() && inner.Elem().Type().Implements(field.Type) && !slices.Contains(names, field.Name) {
-				names = append(names, field.Name)
-			}
-		}
-	}
-	return names
 }
 
 // Pager is a Backend that can list in pages. Without it, all of a deployment's
@@ -90,14 +64,11 @@ type Page struct {
 	Next string
 }
 
-// Customizer is a Backend that can serve [Request.Addresses], [Request.MAC] and [Request.Attributes].
+// Customizer is a Backend that acts on [Order.Addresses], [Order.MAC] and [Change.Attributes].
+// Any other is never given them, and requests that need them are [ErrUnsupported].
 type Customizer interface {
-	// CreateFixed is Create for one port with exactly these addresses, or this MAC.
-	// Either may be empty. If another port has one of them, the error is [ErrAddressInUse].
-	CreateFixed(ctx context.Context, order Order, addresses []netip.Addr, mac net.HardwareAddr) ([]Observation, error)
-	// UpdateAttributes is Update that also replaces all of a lease's attributes, in
-	// the same request. Their tags are part of change. [Change.Scrub] resets the rest.
-	UpdateAttributes(ctx context.Context, port Handle, change Change, attributes Attributes) error
+	// Customizes only declares the ability, and is never called.
+	Customizes()
 }
 
 // Attacher is a Backend whose ports need a second step before they work.

@@ -2,6 +2,8 @@ package pool
 
 import (
 	"context"
+	"net"
+	"net/netip"
 	"slices"
 	"time"
 )
@@ -21,9 +23,7 @@ import (
 //
 // Neither side changes a slice it got from, or gave to, the other.
 //
-// Further abilities are separate interfaces, which [Abilities] lists. Neither they
-// nor Backend ever gain a method. A field that a later version adds to Order, Query, Change or Move
-// is set only for a Backend that opts in, through a new interface or its Target.
+// Further abilities are separate interfaces, which [Abilities] lists.
 type Backend interface {
 	// Resolve fills in a Spec's defaults. The Manager remembers the answer for
 	// as long as the pool lives.
@@ -59,8 +59,6 @@ type Target struct {
 	DrawsFrom []string
 	// NeedsAttach says that a new port must go through [Attacher.Attach].
 	NeedsAttach bool
-	// TakesTags asks for [Order.Tags].
-	TakesTags bool
 	// SafeToOverrun says that a bulk create for more addresses than are free does
 	// no harm, so the Manager need not count them first.
 	SafeToOverrun bool
@@ -71,9 +69,12 @@ type Order struct {
 	Target            Target
 	Count             int
 	Name, Description string
-	// Tags are set only if the Target takes them. The Manager writes them to
-	// each port that comes back without them.
+	// Tags may be left out. The Manager writes them to each port that comes back without them.
 	Tags []string
+	// Addresses and MAC, for a [Customizer], are exactly what the order's one port must have.
+	// Either may be empty. If another port has one of them, the error is [ErrAddressInUse].
+	Addresses []netip.Addr
+	MAC       net.HardwareAddr
 }
 
 // Handle is a port as the Manager last saw it. If the Manager has never seen
@@ -151,6 +152,8 @@ type Change struct {
 	Name, Description *string
 	Filter            *Filter
 	Tags              *[]string
+	// Attributes, for a [Customizer], replace a lease's. Their tags are part of Tags.
+	Attributes *Attributes
 	// Scrub resets all that [Observation.Residue] would name.
 	Scrub bool
 }

@@ -85,10 +85,8 @@ func (f *filler) placeOrder(p *keyedPool) *job {
 
 	call := &createCall{order: Order{
 		Target: *o.target, Count: n, Name: IdleName, Description: f.cfg.markFor(o.target.Driver, made, p.key.isFixed()),
+		Tags: f.cfg.Tags,
 	}}
-	if o.target.TakesTags {
-		call.order.Tags = f.cfg.Tags
-	}
 	if p.key.isFixed() {
 		call.identity = p.identity
 	}

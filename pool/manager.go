@@ -50,9 +50,6 @@ func New(b Backend, cfg Config) (*Manager, error) {
 	}
 	cfg = cfg.withDefaults()
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
-	if hidden := hiddenAbilities(b); len(hidden) > 0 {
-		cfg.Logger.Warn("the Backend hides abilities of the one that it wraps; give it the method Unwrap() pool.Backend", "abilities", hidden)
-	}
 	r := newRunner(b, cfg)
 	return &Manager{
 		cfg: cfg, runner: r, events: newEventQueue(cfg.OnEvent),

@@ -55,16 +55,13 @@ func (r *runner) call(ctx context.Context, call call) (err error) {
 		c.free, err = r.count(ctx, c.networkID)
 	case *createCall:
 		if c.identity != nil {
-			c.made, err = r.Customizer.CreateFixed(ctx, c.order, c.identity.addresses, c.identity.mac)
-		} else {
-			c.made, err = r.backend.Create(ctx, c.order)
+			c.order.Addresses, c.order.MAC = c.identity.addresses, c.identity.mac
 		}
+		c.made, err = r.backend.Create(ctx, c.order)
 	case *attachCall:
 		c.attached, err = r.Attacher.Attach(ctx, c.target, c.ports)
 	case *updateCall:
-		if c.attributes != nil {
-			return r.Customizer.UpdateAttributes(ctx, c.port, c.change, *c.attributes)
-		}
+		c.change.Attributes = c.attributes
 		err = r.backend.Update(ctx, c.port, c.change)
 	case *bindCall:
 		c.seen, err = r.Binder.Bind(ctx, c.port, c.move)

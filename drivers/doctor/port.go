@@ -138,7 +138,7 @@ func (e *exam) checkPairs(ctx context.Context) error {
 	// The port's own address: any other could be some port's, which OVN would then make virtual.
 	own := e.port.Port.Addresses[0].Prefix.Addr()
 	pairs := pool.Attributes{AddressPairs: []pool.AddressPair{{Prefix: netip.PrefixFrom(own, own.BitLen())}}}
-	err := e.api.UpdateAttributes(ctx, e.port.Handle, pool.Change{}, pairs)
+	err := e.api.Update(ctx, e.port.Handle, pool.Change{Attributes: &pairs})
 	c := check{
 		name: "address pairs", works: "Allowed address pairs can be written.",
 		status: Limited, fails: "Allowed address pairs cannot be written. " + needsOwner,
@@ -159,7 +159,7 @@ func (e *exam) checkDNS(ctx context.Context) error {
 	return e.judge(check{
 		name: "DNS names", works: "A lease can have a DNS name.", status: Limited,
 		fails: "A lease cannot have a DNS name. The cloud needs the extension dns-integration, with ML2's DNS driver.",
-	}, e.api.UpdateAttributes(ctx, e.port.Handle, pool.Change{}, pool.Attributes{DNSName: portName}))
+	}, e.api.Update(ctx, e.port.Handle, pool.Change{Attributes: &pool.Attributes{DNSName: portName}}))
 }
 
 func (e *exam) checkQoS(ctx context.Context) error {

@@ -3,8 +3,6 @@ package macvlan
 import (
 	"context"
 	"fmt"
-	"net"
-	"net/netip"
 	"sync/atomic"
 
 	"github.com/gophercloud/gophercloud/v2"
@@ -75,24 +73,22 @@ func (b *Backend) vmOf(ctx context.Context, spec pool.Spec) (neutronapi.Port, er
 // Create implements [pool.Backend]. Once it knows the limit on address pairs, it makes no
 // more ports than the VM has room for, and returns [pool.ErrNoVLANs] if that is none.
 func (b *Backend) Create(ctx context.Context, order pool.Order) ([]pool.Observation, error) {
-	return b.CreateFixed(ctx, order, nil, nil)
-}
-
-// CreateFixed implements [pool.Customizer].
-func (b *Backend) CreateFixed(ctx context.Context, order pool.Order, addresses []netip.Addr, mac net.HardwareAddr) ([]pool.Observation, error) {
 	if limit := int(b.pairLimit.Load()); limit > 0 {
 		spec := order.Target.Spec
 		vm, err := b.vmOf(ctx, spec)
 		if err != nil {
 			return nil, err
 		}
-		room := (limit - len(vm.AddressPairs)) / max(1, len(spec.SubnetIDs), len(addresses))
+		room := (limit - len(vm.AddressPairs)) / max(1, len(spec.SubnetIDs), len(order.Addresses))
 		if order.Count = min(order.Count, room); room <= 0 {
 			return nil, errFull(&vm, limit)
 		}
 	}
-	return b.api.CreateFixed(ctx, order, neutronapi.Fixed{Addresses: addresses, MAC: mac})
+	return b.api.Create(ctx, order)
 }
+
+// Customizes implements [pool.Customizer].
+func (*Backend) Customizes() {}
 
 // Active implements [pool.Backend]. A port that exists counts as ACTIVE.
 func (b *Backend) Active(ctx context.Context, ports []pool.Handle) (map[string]bool, error) {
@@ -103,18 +99,13 @@ func (b *Backend) Active(ctx context.Context, ports []pool.Handle) (map[string]b
 	return active, err
 }
 
-// Update implements [pool.Backend].
+// Update implements [pool.Backend]. Address pairs and a QoS policy would have
+// no effect on a port that carries no traffic, and are [pool.ErrUnsupported].
 func (b *Backend) Update(ctx context.Context, port pool.Handle, change pool.Change) error {
-	return b.api.Update(ctx, port, change)
-}
-
-// UpdateAttributes implements [pool.Customizer]. Address pairs and a QoS policy would
-// have no effect on a port that carries no traffic, and are [pool.ErrUnsupported].
-func (b *Backend) UpdateAttributes(ctx context.Context, port pool.Handle, change pool.Change, attributes pool.Attributes) error {
-	if len(attributes.AddressPairs) > 0 || attributes.QoSPolicyID != "" {
+	if a := change.Attributes; a != nil && (len(a.AddressPairs) > 0 || a.QoSPolicyID != "") {
 		return fmt.Errorf("address pairs and QoS policies are %w by the macvlan driver: only those of the VM's port count", pool.ErrUnsupported)
 	}
-	return b.api.UpdateAttributes(ctx, port, change, attributes)
+	return b.api.Update(ctx, port, change)
 }
 
 // FreeAddresses implements [pool.AddressCounter].

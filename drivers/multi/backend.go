@@ -5,8 +5,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"net"
-	"net/netip"
 	"slices"
 
 	"github.com/portpool/portpool/drivers/nested"
@@ -112,29 +110,10 @@ func (b *Backend) Create(ctx context.Context, order pool.Order) ([]pool.Observat
 	if backend == nil {
 		return nil, cannot(order.Target.Driver, "create ports")
 	}
-	return backend.Create(ctx, order)
-}
-
-// CreateFixed implements [pool.Customizer], with the backend that resolved the target.
-func (b *Backend) CreateFixed(ctx context.Context, order pool.Order, addresses []netip.Addr, mac net.HardwareAddr) ([]pool.Observation, error) {
-	customizer := b.can[order.Target.Driver].Customizer
-	if customizer == nil {
+	if (len(order.Addresses) > 0 || len(order.MAC) > 0) && b.can[order.Target.Driver].Customizer == nil {
 		return nil, cannot(order.Target.Driver, "choose addresses")
 	}
-	return customizer.CreateFixed(ctx, order, addresses, mac)
-}
-
-// UpdateAttributes implements [pool.Customizer], with the backend that made the port.
-func (b *Backend) UpdateAttributes(ctx context.Context, port pool.Handle, change pool.Change, attributes pool.Attributes) error {
-	port, err := b.identify(ctx, port)
-	if err != nil {
-		return err
-	}
-	customizer := b.can[port.Driver].Customizer
-	if customizer == nil {
-		return cannot(port.Driver, "write attributes")
-	}
-	return customizer.UpdateAttributes(ctx, port, change, attributes)
+	return backend.Create(ctx, order)
 }
 
 // Attach implements [pool.Attacher], with the backend that resolved the target.
@@ -152,6 +131,9 @@ func (b *Backend) Update(ctx context.Context, port pool.Handle, change pool.Chan
 	if err != nil {
 		return err
 	}
+	if change.Attributes != nil && b.can[port.Driver].Customizer == nil {
+		return cannot(port.Driver, "write attributes")
+	}
 	return b.routes.Backends[port.Driver].Update(ctx, port, change)
 }
 
@@ -167,6 +149,9 @@ func (b *Backend) Bind(ctx context.Context, port pool.Handle, move pool.Move) (p
 	}
 	return binder.Bind(ctx, port, move)
 }
+
+// Customizes implements [pool.Customizer].
+func (*Backend) Customizes() {}
 
 // Active implements [pool.Backend], with one call for each backend that has ports.
 func (b *Backend) Active(ctx context.Context, ports []pool.Handle) (map[string]bool, error) {

@@ -3,8 +3,6 @@ package nested
 import (
 	"context"
 	"fmt"
-	"net"
-	"net/netip"
 	"slices"
 	"strings"
 	"sync"
@@ -91,11 +89,6 @@ func (b *Backend) Resolve(ctx context.Context, spec pool.Spec) (pool.Target, err
 // Create implements [pool.Backend]. It makes no more ports than the host's
 // trunk has VLAN ids for, and returns [pool.ErrNoVLANs] if that is none.
 func (b *Backend) Create(ctx context.Context, order pool.Order) ([]pool.Observation, error) {
-	return b.CreateFixed(ctx, order, nil, nil)
-}
-
-// CreateFixed implements [pool.Customizer].
-func (b *Backend) CreateFixed(ctx context.Context, order pool.Order, addresses []netip.Addr, mac net.HardwareAddr) ([]pool.Observation, error) {
 	err := b.onTrunk(ctx, order.Target.Spec.Host, func(vm node) error {
 		if b.vlans.free(vm.trunkID) >= order.Count {
 			return nil
@@ -111,8 +104,11 @@ func (b *Backend) CreateFixed(ctx context.Context, order pool.Order, addresses [
 	if err != nil {
 		return nil, err
 	}
-	return b.api.CreateFixed(ctx, order, neutronapi.Fixed{Addresses: addresses, MAC: mac})
+	return b.api.Create(ctx, order)
 }
+
+// Customizes implements [pool.Customizer].
+func (*Backend) Customizes() {}
 
 // Active implements [pool.Backend].
 func (b *Backend) Active(ctx context.Context, ports []pool.Handle) (map[string]bool, error) {
@@ -122,11 +118,6 @@ func (b *Backend) Active(ctx context.Context, ports []pool.Handle) (map[string]b
 // Update implements [pool.Backend].
 func (b *Backend) Update(ctx context.Context, port pool.Handle, change pool.Change) error {
 	return b.api.Update(ctx, port, change)
-}
-
-// UpdateAttributes implements [pool.Customizer].
-func (b *Backend) UpdateAttributes(ctx context.Context, port pool.Handle, change pool.Change, attributes pool.Attributes) error {
-	return b.api.UpdateAttributes(ctx, port, change, attributes)
 }
 
 // Delete implements [pool.Backend]. It detaches a trunk's ports in batches,

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"net/netip"
 	"slices"
 
 	"github.com/gophercloud/gophercloud/v2"
@@ -79,13 +77,6 @@ func (b *Backend) Create(ctx context.Context, order pool.Order) ([]pool.Observat
 	return made, b.explain(err)
 }
 
-// CreateFixed implements [pool.Customizer]. On a network that is not the
-// project's own, Neutron's default policy reserves this to the admin and service roles.
-func (b *Backend) CreateFixed(ctx context.Context, order pool.Order, addresses []netip.Addr, mac net.HardwareAddr) ([]pool.Observation, error) {
-	made, err := b.api.CreateFixed(ctx, order, neutronapi.Fixed{Addresses: addresses, MAC: mac})
-	return made, b.explain(err)
-}
-
 // List implements [pool.Backend]. Adoption takes ports that have a host and are
 // on no trunk. Credentials that cannot see bindings get [pool.ErrForbidden].
 // With [WithoutBinding] they need not, and adoption takes ports that show no host.
@@ -154,6 +145,9 @@ func (b *Backend) adoptable(ctx context.Context, ports []neutronapi.Port, adopt 
 	return slices.DeleteFunc(ports, func(p neutronapi.Port) bool { return subports[p.ID] }), err
 }
 
+// Customizes implements [pool.Customizer].
+func (*Backend) Customizes() {}
+
 // Active implements [pool.Backend].
 func (b *Backend) Active(ctx context.Context, ports []pool.Handle) (map[string]bool, error) {
 	return b.api.Active(ctx, ports)
@@ -162,11 +156,6 @@ func (b *Backend) Active(ctx context.Context, ports []pool.Handle) (map[string]b
 // Update implements [pool.Backend].
 func (b *Backend) Update(ctx context.Context, port pool.Handle, change pool.Change) error {
 	return b.api.Update(ctx, port, change)
-}
-
-// UpdateAttributes implements [pool.Customizer].
-func (b *Backend) UpdateAttributes(ctx context.Context, port pool.Handle, change pool.Change, attributes pool.Attributes) error {
-	return b.api.UpdateAttributes(ctx, port, change, attributes)
 }
 
 // Delete implements [pool.Backend]. A port that someone made the parent of a

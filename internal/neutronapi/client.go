@@ -45,7 +45,6 @@ type Client struct {
 	driver  Driver
 
 	networks      Cache[*Network]
-	outlines      Cache[*Network]
 	subnetHomes   Cache[subnetHome]
 	defaultGroups Cache[string]   // by project
 	uncounted     Cache[struct{}] // networks whose IP availability we may not read

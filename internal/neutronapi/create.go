@@ -27,23 +27,9 @@ type newPort struct {
 
 // Create implements [pool.Backend.Create] in one request. Subports are left unattached.
 func (c *Client) Create(ctx context.Context, order pool.Order) ([]pool.Observation, error) {
-	return c.CreateFixed(ctx, order, Fixed{})
-}
-
-// CreateFixed implements [pool.Customizer.CreateFixed].
-func (c *Client) CreateFixed(ctx context.Context, order pool.Order, fixed Fixed) ([]pool.Observation, error) {
-	spec := order.Target.Spec
+	spec, fixed := order.Target.Spec, identity{order.Addresses, order.MAC}
 	if order.Count < 1 {
 		return nil, nil
-	}
-	if outline := c.takeOutline(spec.NetworkID); outline != nil && order.Count == 1 && fixed.isZero() && len(spec.SecurityGroupIDs) > 0 {
-		switch ports, err := c.postBesideLookup(ctx, order, outline); {
-		case err == nil:
-			return c.describeNew(ctx, ports, spec, fixed, outline), nil
-		case !errors.Is(err, pool.ErrInvalid):
-			return nil, c.createFailure(err, spec, outline)
-		}
-		// No port was made. The network may need port security turned on, or explain the refusal.
 	}
 	network, err := c.Network(ctx, spec.NetworkID, AnyAge)
 	if err != nil {
@@ -70,7 +56,7 @@ func (c *Client) CreateFixed(ctx context.Context, order pool.Order, fixed Fixed)
 }
 
 // describeNew gives a Defect to each port that is not as it was ordered.
-func (c *Client) describeNew(ctx context.Context, ports []Port, spec pool.Spec, fixed Fixed, known *Network) []pool.Observation {
+func (c *Client) describeNew(ctx context.Context, ports []Port, spec pool.Spec, fixed identity, known *Network) []pool.Observation {
 	networks, err := c.networksOf(ctx, ports, AnyAge)
 	if err != nil {
 		// Reported without addresses, a port would later seem to have been changed.

@@ -11,16 +11,16 @@ import (
 	"github.com/portpool/portpool/pool"
 )
 
-// Fixed is the addresses and MAC that a new port must have. Its zero value lets Neutron choose.
-type Fixed struct {
+// identity is the addresses and MAC that a new port must have. Its zero value lets Neutron choose.
+type identity struct {
 	Addresses []netip.Addr
 	MAC       net.HardwareAddr
 }
 
-func (f Fixed) isZero() bool { return len(f.Addresses) == 0 && len(f.MAC) == 0 }
+func (f identity) isZero() bool { return len(f.Addresses) == 0 && len(f.MAC) == 0 }
 
 // applyTo fails on an address that the Spec's subnets do not have.
-func (f Fixed) applyTo(port *newPort, spec pool.Spec, network *Network) error {
+func (f identity) applyTo(port *newPort, spec pool.Spec, network *Network) error {
 	if port.MAC = f.MAC.String(); len(f.Addresses) == 0 {
 		return nil
 	}
@@ -53,7 +53,7 @@ func eui64(prefix netip.Prefix, mac net.HardwareAddr) netip.Addr {
 }
 
 // explain knows that with a chosen address, these refusals are no race between Neutron's workers.
-func (f Fixed) explain(err error) error {
+func (f identity) explain(err error) error {
 	if len(f.Addresses) > 0 && Refused(err, "IpAddressAlreadyAllocated", "IpAddressInUse") ||
 		len(f.MAC) > 0 && Refused(err, "MacAddressInUse") {
 		return Reclassify(err, pool.ErrAddressInUse)
@@ -90,8 +90,9 @@ func leaseAttributes(lease pool.Attributes) []leaseAttribute {
 
 var errDropsDNSNames = fmt.Errorf("%w: the cloud lists the extension dns-integration, but does not store a port's dns_name", pool.ErrUnsupported)
 
-// UpdateAttributes implements [pool.Customizer.UpdateAttributes].
-func (c *Client) UpdateAttributes(ctx context.Context, handle pool.Handle, change pool.Change, lease pool.Attributes) error {
+// customize is Update for a change that has Attributes.
+func (c *Client) customize(ctx context.Context, handle pool.Handle, change pool.Change) error {
+	lease := *change.Attributes
 	extensions, err := c.Extensions(ctx)
 	if err != nil {
 		return err

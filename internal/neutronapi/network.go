@@ -174,7 +174,7 @@ func (c *Client) readNetworks(ctx context.Context, ids []string) (map[string]*Ne
 		both     errgroup.Group
 	)
 	both.Go(func() (err error) {
-		networks, err = c.listNetworks(ctx, ids)
+		networks, err = listAmong(ctx, c, "networks", networkFields, "id", ids, func(n *Network) string { return n.ID })
 		return err
 	})
 	both.Go(func() (err error) {
@@ -184,11 +184,18 @@ func (c *Client) readNetworks(ctx context.Context, ids []string) (map[string]*Ne
 	if err := both.Wait(); err != nil {
 		return nil, err
 	}
-	return c.rememberNetworks(ids, networks, subnets), nil
-}
-
-func (c *Client) listNetworks(ctx context.Context, ids []string) ([]Network, error) {
-	return listAmong(ctx, c, "networks", networkFields, "id", ids, func(n *Network) string { return n.ID })
+	found := make(map[string]*Network, len(networks))
+	for _, network := range networks {
+		network.Subnets, found[network.ID] = subnets[network.ID], &network
+	}
+	for _, id := range ids {
+		if network := found[id]; network != nil {
+			c.networks.Put(id, network)
+		} else {
+			c.networks.Forget(id)
+		}
+	}
+	return found, nil
 }
 
 // listSubnets returns them by network.
@@ -205,22 +212,6 @@ func (c *Client) listSubnets(ctx context.Context, networkIDs []string) (map[stri
 		c.subnetHomes.Put(subnet.ID, subnetHome{subnet.NetworkID, subnet.ProjectID})
 	}
 	return byNetwork, nil
-}
-
-// rememberNetworks joins the two listings, and forgets those of ids that they lack.
-func (c *Client) rememberNetworks(ids []string, networks []Network, subnets map[string]Subnets) map[string]*Network {
-	found := make(map[string]*Network, len(networks))
-	for _, network := range networks {
-		network.Subnets, found[network.ID] = subnets[network.ID], &network
-	}
-	for _, id := range ids {
-		if network := found[id]; network != nil {
-			c.networks.Put(id, network)
-		} else {
-			c.networks.Forget(id)
-		}
-	}
-	return found
 }
 
 func (s *Subnet) prepare() {

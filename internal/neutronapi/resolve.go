@@ -15,8 +15,7 @@ import (
 
 // Resolve fills in all of a Spec but its host and subnets, which [Client.Target]
 // finishes. A first pod waits for this, so it takes at most two rounds of
-// requests, and leaves it to the create to find that a group is missing. The
-// Network may be an outline, which is enough for Target.
+// requests, and leaves it to the create to find that a group is missing.
 func (c *Client) Resolve(ctx context.Context, spec pool.Spec) (pool.Spec, *Network, error) {
 	spec.SecurityGroupIDs = CanonicalIDs(spec.SecurityGroupIDs)
 	spec.VNICType = cmp.Or(spec.VNICType, "normal")
@@ -26,9 +25,6 @@ func (c *Client) Resolve(ctx context.Context, spec pool.Spec) (pool.Spec, *Netwo
 	likelyProject, err := c.fillInNetworkID(ctx, &spec)
 	if err != nil {
 		return pool.Spec{}, nil, err
-	}
-	if outline, err := c.outline(ctx, spec); outline != nil || err != nil {
-		return spec, outline, err
 	}
 	var ahead sync.WaitGroup
 	defer ahead.Wait()
@@ -182,7 +178,7 @@ func (c *Client) Target(spec pool.Spec, network *Network, reachable Subnets) poo
 	}
 	return pool.Target{
 		Driver: c.driver.Name, Spec: spec, DrawsFrom: subnets.IDs(), NeedsAttach: c.driver.Subports || c.driver.Paired,
-		TakesTags: true, SafeToOverrun: c.knownExtensions().SoundBulk(),
+		SafeToOverrun: c.knownExtensions().SoundBulk(),
 	}
 }
 

@@ -12,6 +12,9 @@ import (
 
 // Update implements [pool.Backend.Update].
 func (c *Client) Update(ctx context.Context, handle pool.Handle, change pool.Change) error {
+	if change.Attributes != nil {
+		return c.customize(ctx, handle, change)
+	}
 	port, err := c.update(ctx, handle, change, map[string]any{})
 	if err != nil {
 		return err

@@ -24,7 +24,7 @@ func resolveFillsInDefaults(t *testing.T, s *session) {
 	assert.NotEmpty(t, spec.VNICType, "VNICType")
 	assert.Equal(t, spec.Security == pool.SecurityGroups, len(spec.SecurityGroupIDs) > 0, "either groups or another Security")
 	if s.target.NeedsAttach {
-		assert.Implements(t, (*pool.Attacher)(nil), s.backend)
+		assert.NotNil(t, s.can.Attacher, "the Target needs an Attacher")
 	}
 
 	again, err := s.backend.Resolve(s.ctx, spec)

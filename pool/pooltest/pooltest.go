@@ -5,6 +5,7 @@ package pooltest
 
 import (
 	"context"
+	"errors"
 	"testing"
 	"time"
 
@@ -64,6 +65,9 @@ func Run(t *testing.T, f Fixture) {
 		{"CallsEndWithTheirContext", callsEndWithTheirContext},
 		{"AttachMayBeRepeated", attachMayBeRepeated},
 		{"BindMovesTheSamePort", bindMovesTheSamePort},
+		{"PagesHoldEveryPort", pagesHoldEveryPort},
+		{"ChosenAddressesAreGivenOnce", chosenAddressesAreGivenOnce},
+		{"AttributesAreWrittenAndReset", attributesAreWrittenAndReset},
 		{"FreeAddressesAreCountedAfresh", freeAddressesAreCountedAfresh},
 		{"SurveyAnswersForEachHost", surveyAnswersForEachHost},
 		{"RouteAgreesWithResolve", routeAgreesWithResolve},
@@ -80,6 +84,7 @@ type session struct {
 	t       *testing.T
 	ctx     context.Context
 	backend pool.Backend
+	can     pool.Abilities
 	target  pool.Target
 	id      string
 }
@@ -99,6 +104,7 @@ func (s *session) restart() {
 	var err error
 	s.backend, err = s.NewBackend()
 	require.NoError(s.t, err, "NewBackend")
+	s.can = pool.AbilitiesOf(s.backend)
 }
 
 func (s *session) mark(record pool.RecordMode) string {
@@ -107,9 +113,12 @@ func (s *session) mark(record pool.RecordMode) string {
 
 // create makes one call, and leaves the ports unattached. It may run on any goroutine.
 func (s *session) create(count int) ([]pool.Observation, error) {
-	made, err := s.backend.Create(s.ctx, pool.Order{
-		Target: s.target, Count: count, Name: pool.IdleName, Description: s.mark(pool.RecordNames),
-	})
+	return s.order(pool.Order{Count: count})
+}
+
+func (s *session) order(order pool.Order) ([]pool.Observation, error) {
+	order.Target, order.Name, order.Description = s.target, pool.IdleName, s.mark(pool.RecordNames)
+	made, err := s.backend.Create(s.ctx, order)
 	s.t.Cleanup(func() { s.remove(made) })
 	return made, err
 }
@@ -131,8 +140,8 @@ func (s *session) remove(ports []pool.Observation) {
 // tryMake returns up to count ports that are ready for use. It may run on any goroutine.
 func (s *session) tryMake(count int) ([]pool.Observation, error) {
 	made, err := s.create(count)
-	if attacher, ok := s.backend.(pool.Attacher); ok && err == nil && s.target.NeedsAttach {
-		return attacher.Attach(s.ctx, s.target, made)
+	if s.can.Attacher != nil && err == nil && s.target.NeedsAttach {
+		return s.can.Attacher.Attach(s.ctx, s.target, made)
 	}
 	return made, err
 }
@@ -177,14 +186,20 @@ func (s *session) missing() pool.Handle {
 	return pool.Handle{Driver: s.target.Driver, Spec: s.target.Spec, Port: pool.Port{ID: uuid.NewString()}}
 }
 
-// ability returns the Backend as one of the optional interfaces, or skips the check.
-func ability[T any](s *session) T {
+// need skips the check if the Backend lacks one of its Abilities.
+func (s *session) need(ability any) {
 	s.t.Helper()
-	backend, ok := s.backend.(T)
-	if !ok {
+	if ability == nil {
 		s.t.Skip("the Backend lacks this ability")
 	}
-	return backend
+}
+
+// skipIfUnsupported allows for a Dispatcher, which has each ability for all its drivers.
+func (s *session) skipIfUnsupported(err error) {
+	s.t.Helper()
+	if s.can.Dispatcher != nil && errors.Is(err, pool.ErrUnsupported) {
+		s.t.Skip("the Spec's driver lacks this ability")
+	}
 }
 
 func handles(ports []pool.Observation) []pool.Handle {

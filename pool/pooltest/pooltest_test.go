@@ -86,16 +86,21 @@ func TestAMinimalBackendPassesAndLeavesNoPort(t *testing.T) {
 	}
 }
 
-// A failing subtest fails its parent, so the flawed runs get a process of their own.
 func TestAFlawedBackendFails(t *testing.T) {
 	for _, check := range []string{
 		"ResolveFillsInDefaults", "ConcurrentCreatesGiveDistinctPortsThatAreAllListed", "ALostCreateIsUnknownAndNotReplayed",
 		"QueriesSelectNoMoreThanAsked", "WhatCannotBeResetIsReported", "OnlyAMissingPortIsGone", "DeleteMayBeRepeated",
 	} {
-		run := exec.CommandContext(t.Context(), os.Args[0], "-test.run=TestAMinimalBackend/"+check)
-		run.Env = append(os.Environ(), flawVariable+"="+check)
-		output, err := run.CombinedOutput()
-		assert.Error(t, err, check)
-		assert.Contains(t, string(output), "--- FAIL: TestAMinimalBackendPassesAndLeavesNoPort/"+check)
+		assertFails(t, "TestAMinimalBackendPassesAndLeavesNoPort/"+check, check)
 	}
+}
+
+// A failing subtest fails its parent, so a flawed run gets a process of its own.
+func assertFails(t *testing.T, test, flaw string) {
+	t.Helper()
+	run := exec.CommandContext(t.Context(), os.Args[0], "-test.run="+test)
+	run.Env = append(os.Environ(), flawVariable+"="+flaw)
+	output, err := run.CombinedOutput()
+	assert.Error(t, err, flaw)
+	assert.Contains(t, string(output), "--- FAIL: "+test, flaw)
 }
