@@ -94,6 +94,9 @@ type Move struct {
 	Placement
 	// KeepAddresses forbids changing or giving back addresses that the port has.
 	KeepAddresses bool
+	// Restore is set if the move undoes another. It is the port as it was on that
+	// host, whose addresses and VLAN id it gets back unless they have been taken.
+	Restore *Port
 }
 
 // AddressCounter is a Backend that can tell how full subnets are. Without it,

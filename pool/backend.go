@@ -42,6 +42,7 @@ type Backend interface {
 	Update(ctx context.Context, port Handle, change Change) error
 	// Delete detaches and deletes ports of one driver. It returns the ids of
 	// those that no longer exist, whoever deleted them, also with an error.
+	// A port that a server or router has is left alone, with [ErrPortTaken].
 	Delete(ctx context.Context, ports []Handle) ([]string, error)
 }
 
@@ -107,6 +108,9 @@ type Observation struct {
 	// TakenBy names a server or router that somebody attached the port to. The
 	// Manager neither resets nor deletes such a port, but sets it aside.
 	TakenBy string
+	// Detached says that the port's VM has lost what Attach wrote to it, and that
+	// [Change.Reattach] can put that back. The rest describes the port as it will then be.
+	Detached bool
 	// Disabled says that admin_state_up is false, so the port carries no traffic.
 	Disabled bool
 	// Age is the least time for which the port has not been written, by Neutron's
@@ -153,7 +157,11 @@ type Change struct {
 	Filter            *Filter
 	Tags              *[]string
 	// Attributes, for a [Customizer], replace a lease's. Their tags are part of Tags.
-	Attributes *Attributes
+	// Previous are those that the lease had, so that only the differences need
+	// be written. It is nil if they are not known.
+	Attributes, Previous *Attributes
+	// Reattach writes again what [Observation.Detached] says is lost.
+	Reattach bool
 	// Scrub resets all that [Observation.Residue] would name.
 	Scrub bool
 }

@@ -146,6 +146,12 @@ func (d *deleter) tidyParent(p *port) {
 }
 
 func (d *deleter) failed(p *port, err error) {
+	if errors.Is(err, ErrPortTaken) {
+		d.forget(p)
+		p.trust.Inherit()
+		d.move(p, quarantined) // the guard sets it aside
+		return
+	}
 	deletion := d.deletionOf(p)
 	if deletion.err == nil || isPermanent(err) != isPermanent(deletion.err) {
 		d.warn("could not delete a port, and will try again", "error", err)
@@ -156,6 +162,9 @@ func (d *deleter) failed(p *port, err error) {
 	}
 	if mayStillLand(err) {
 		p.writes.LoseAnswer(0) // should the delete land late, the port must not be anybody's by then
+		if p.ParentID != "" {
+			d.expectLateWrite() // to the VM's address pairs, which are its other ports' too
+		}
 	}
 	deletion.err, deletion.batch = err, nil
 	d.wait(p, deleting, d.pause(&deletion.backOff))

@@ -67,6 +67,9 @@ func (f *filler) attachOnce(a *attachment, done func(error)) {
 			call.ports = append(call.ports, loose.seen)
 		}
 		return &job{call: call, writes: len(a.rest), values: a.pool.callerValues(), apply: func(err error) {
+			if mayStillLand(err) {
+				f.expectLateWrite() // it may undo a later write to the VM's port
+			}
 			if a.rest = f.takeAttached(a.rest, listingOf(call.attached)); len(a.rest) == 0 {
 				err = nil
 			} else if err == nil {

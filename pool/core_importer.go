@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"slices"
@@ -224,7 +225,8 @@ func (im *importer) takeInLeased(c *claim, seen *Observation, found *comparison)
 	switch {
 	case errors.Is(seen.Defect, ErrNotReady):
 		return
-	case p.writes.MayChange(portstate.Host) && seen.Spec.Host != p.spec.Host:
+	case p.writes.MayChange(portstate.Host) && seen.TakenBy == "" && (seen.Spec.Host != p.spec.Host || !bytes.Equal(seen.Port.Profile, p.Profile) ||
+		seen.Port.VLAN != p.VLAN || !seen.Port.hasAddressesOf(p.Port)):
 		if found.found(ActionRepair, seen.Handle, c.owner, "a binding landed late") {
 			im.bindBack(c)
 		}
@@ -257,32 +259,25 @@ func (im *importer) follow(c *claim, seen *Observation, found *comparison) {
 	if why == "" {
 		c.alteration = nil
 	} else if c.alteration == nil {
-		c.alteration = &alteration{plugged, fmt.Errorf("%w: port %s of %q %s", ErrConflict, p.ID, c.owner, why)}
-		im.reportBroken(c, c.alteration.err)
+		im.reportAltered(c, plugged, why)
 	}
 	if !slices.Equal(seen.Port.MAC, p.MAC) || p.home.key.host != "" && !seen.Port.hasAddressesOf(p.Port) {
 		p.life.Doom()
 	}
 	wasActive := p.Active
 	im.observeLeased(p, seen)
-	c.fault, p.Active = nil, wasActive
+	c.fault, c.onServer, p.Active = nil, seen.TakenBy != "", wasActive
 	im.setActive(p, seen.Port.Active)
-}
-
-func (im *importer) reportBroken(c *claim, err error) {
-	im.warn("a leased port is broken", "error", err)
-	im.emit(Event{Kind: EventPortBroken, Owner: c.owner, PortID: c.port.ID, Err: err})
 }
 
 func (im *importer) bindBack(c *claim) {
 	im.writer.inBackground(c, func(wr write) operation {
 		return func(done func(error)) {
-			im.writer.bind(wr, Placement{Host: wr.port.spec.Host}, nil)(func(err error) {
+			im.writer.restore(wr, wr.port.handle())(func(err error) {
 				if isPermanent(err) && !isAny(err, ErrPortGone, ErrUnknownOwner) {
 					// Its old segment may have filled up. The lease then has to follow the port.
 					wr.port.writes.Concede(portstate.Host)
 					im.reconcileBy(im.now)
-					im.reportBroken(c, err)
 				}
 				done(err)
 			})
@@ -297,6 +292,9 @@ func (im *importer) drift(c *claim, seen *Observation) (change Change, why strin
 	var differs []string
 	if p.keepsOurGroups() && !seen.Spec.filter().equal(p.spec.filter()) {
 		differs = append(differs, "security")
+	}
+	if change.Reattach = seen.Detached; seen.Detached {
+		differs = append(differs, "its VM's address pairs")
 	}
 	// An adopted port stays as Kuryr left it, so that Kuryr could return.
 	if !p.writes.Differs(portstate.Mark) && p.origin.isOurs() {

@@ -287,6 +287,17 @@ func (l *ledger) reportGone(c *claim) {
 	l.reconcileBy(l.now.Add(l.cfg.CallTimeout))
 }
 
+func (l *ledger) reportBroken(c *claim, err error) {
+	l.warn("a leased port is broken", "error", err)
+	l.emit(Event{Kind: EventPortBroken, Owner: c.owner, PortID: c.port.ID, Err: err})
+}
+
+// reportAltered tells an owner why its port is no longer as it was plugged.
+func (l *ledger) reportAltered(c *claim, plugged Handle, why string) {
+	c.alteration = &alteration{plugged, fmt.Errorf("%w: port %s of %q %s", ErrConflict, c.port.ID, c.owner, why)}
+	l.reportBroken(c, c.alteration.err)
+}
+
 // setFault records why a lease's port cannot be used, or that it can again.
 func (l *ledger) setFault(c *claim, defect error) {
 	if !errors.Is(defect, ErrNotReady) {

@@ -23,6 +23,8 @@ type claim struct {
 	ending         ending
 	// watched has changes to it passed on to the watcher.
 	watched bool
+	// onServer says that the port was last seen attached to a server.
+	onServer bool
 	// asked is the clock at the owner's last request.
 	asked uint64
 	// pending is the request under way, if any.
@@ -73,7 +75,15 @@ func (c *claim) plugged() Handle {
 	if c.alteration != nil {
 		return c.alteration.plugged
 	}
-	return c.port.handle()
+	return c.watchedFor(c.port.handle())
+}
+
+// watchedFor leaves out the placement of a server's port, which is Nova's to change.
+func (c *claim) watchedFor(port Handle) Handle {
+	if c.onServer {
+		port.Spec.Host = ""
+	}
+	return port
 }
 
 // hasAttributes is true of nil, which asks for no change.

@@ -77,6 +77,9 @@ func (l *ledger) differences(p *port, seen *Observation, mark string) classifica
 		differs = append(differs, "attributes")
 	}
 	change.Scrub = len(differs) > 0
+	if change.Reattach = seen.Detached; seen.Detached {
+		differs = append(differs, "its VM's address pairs")
+	}
 	if seen.Name != IdleName {
 		change.Name, differs = new(IdleName), append(differs, "name")
 	}

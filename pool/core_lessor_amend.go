@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"slices"
@@ -70,7 +71,10 @@ func (l *lessor) verifyLease(a *pendingAcquire) operation {
 			done(fmt.Errorf("port %s is not shown as it was just placed", p.ID))
 		case seen.Defect != nil:
 			done(seen.Defect)
-		case cutOff(p.handle(), seen) != "":
+		case seen.Detached:
+			l.reconcileBy(l.now)
+			done(fmt.Errorf("%w: the VM of port %s does not let its traffic through, which is being repaired", ErrConflict, p.ID))
+		case cutOff(a.claim.watchedFor(p.handle()), seen) != "":
 			done(fmt.Errorf("%w: port %s of %q %s", ErrConflict, p.ID, a.claim.owner, cutOff(p.handle(), seen)))
 		default:
 			done(nil)
@@ -139,9 +143,14 @@ func (l *lessor) amendment(c *claim, wr write, change Change, filter Filter, att
 			done(wr.check())
 			return
 		}
+		if attributes != nil {
+			change.Previous = before
+		}
 		l.writer.update(wr, change, attributes)(func(err error) {
 			if err == nil && attributes != nil {
 				c.attributes = attributes
+			} else if isPermanent(err) && !p.writes.IsTainted() {
+				c.attributes = before
 			}
 			done(err)
 		})
@@ -180,7 +189,7 @@ func (l *lessor) bind(owner string, to Placement, values contextValues) *result[
 // place binds an owner's port, and puts it back if Neutron accepts the host but cannot bind to it.
 func (l *lessor) place(c *claim, to Placement, f *future, persist func(operation) operation) operation {
 	return func(done func(error)) {
-		wr, from := l.writeFor(c, f), Placement{Host: c.port.spec.Host}
+		wr, was := l.writeFor(c, f), c.port.handle()
 		var defect error
 		persist(l.writer.bind(wr, to, &defect))(func(err error) {
 			if err != nil || defect == nil {
@@ -191,8 +200,15 @@ func (l *lessor) place(c *claim, to Placement, f *future, persist func(operation
 				defect = fmt.Errorf("%w %q: Neutron left the port unbound", ErrBinding, to.Host)
 			}
 			undo := operation(nothing)
-			if wr.check = nil; from.Host != to.Host {
-				undo = persist(l.writer.bind(wr, from, nil))
+			if was.Spec.Host != to.Host || !bytes.Equal(was.Port.Profile, c.port.Profile) {
+				// It goes on if the caller leaves, for as long as the lease lasts.
+				wr.check = func() error {
+					if !c.granted {
+						return nil
+					}
+					return l.checkHeld(c)
+				}
+				undo = l.retry(&future{}, f.delayed, l.writer.restore(wr, was))
 			}
 			undo(func(err error) { done(withCause(defect, err)) })
 		})

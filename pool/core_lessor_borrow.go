@@ -1,7 +1,6 @@
 package pool
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/portpool/portpool/pool/internal/sched"
@@ -75,7 +74,7 @@ func (l *lessor) unbindLent(c *claim) operation {
 		}
 		wr := write{port: c.port, class: sched.Waiter, values: c.releasing.values}
 		l.retry(c.releasing, c.releasing.delayed, l.writer.bind(wr, Placement{}, nil))(func(err error) {
-			if err == nil || errors.Is(err, ErrPortGone) {
+			if err == nil || isAny(err, ErrPortGone, ErrPortTaken) {
 				done(nil)
 			} else {
 				done(fmt.Errorf("the lease has ended, but its port is still bound: %w", err))

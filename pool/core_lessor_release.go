@@ -66,8 +66,22 @@ func (l *lessor) release(c *claim) {
 func (l *lessor) portChanged(p *port) {
 	c := p.claim
 	isAwaited := func(other *port) bool { return other.claim == c && other.state != gone }
-	if p.state == gone && c != nil && c.releasing != nil && !slices.ContainsFunc(c.disputed, isAwaited) {
-		l.dismiss(c, nil)
+	end := func(err error) {
+		if !slices.ContainsFunc(c.disputed, isAwaited) {
+			l.dismiss(c, err)
+		}
+	}
+	switch {
+	case c == nil || c.releasing == nil:
+	case p.state == gone:
+		end(nil)
+	case p.state == quarantined && p.pins == 0:
+		// A server has it, so it stays, and only the owner's name goes.
+		rename := l.writer.update(write{port: p, class: sched.Cleanup}, Change{Name: new(IdleName)}, nil)
+		l.writer.enqueue(p, l.retry(c.releasing, c.releasing.delayed, rename), func(err error) {
+			p.claim = nil
+			end(err)
+		})
 	}
 }
 

@@ -1,7 +1,6 @@
 package pool
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -164,7 +163,7 @@ func (l *lessor) handedOver(a *pendingAcquire, err error) {
 	c := a.claim
 	switch p := c.port; {
 	case a.done:
-	case p.state != leased || errors.Is(err, errNotClean):
+	case p.state != leased || isAny(err, errNotClean, ErrPortTaken):
 		// The owner tries the next port. It has lost nothing, not even its place.
 		if p.claim = nil; p.state == leased {
 			l.takeBack(p, false)

@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -146,6 +147,32 @@ func (w *writer) failed(p *port, fields portstate.Field, err error) error {
 // bind makes one attempt at a placement. If Neutron accepts it but cannot bind,
 // the attempt succeeds and sets *defect, unless that is nil.
 func (w *writer) bind(wr write, to Placement, defect *error) operation {
+	return w.relocate(wr, Move{Placement: to}, defect)
+}
+
+// restore makes one attempt at putting a leased port back as it was. If that
+// cannot be done in full, the owner is told what differs.
+func (w *writer) restore(wr write, was Handle) operation {
+	p := wr.port
+	return func(done func(error)) {
+		var defect error
+		w.relocate(wr, Move{Placement: Placement{Host: was.Spec.Host, Profile: was.Port.Profile}, Restore: &was.Port}, &defect)(func(err error) {
+			c := p.claim
+			if c == nil || !c.isHeld() || !c.hasPort() || err != nil && !isPermanent(err) {
+				done(err)
+				return
+			}
+			if why := cutOff(was, &Observation{Handle: p.handle()}); why != "" {
+				w.reportAltered(c, was, why)
+			} else if lasting := cmp.Or(err, defect); lasting != nil && !errors.Is(lasting, ErrNotReady) {
+				w.reportBroken(c, lasting)
+			}
+			done(err)
+		})
+	}
+}
+
+func (w *writer) relocate(wr write, move Move, defect *error) operation {
 	p := wr.port
 	return func(done func(error)) {
 		if !w.can.bind {
@@ -153,7 +180,8 @@ func (w *writer) bind(wr write, to Placement, defect *error) operation {
 			return
 		}
 		w.submit(wr, opBind, done, func() *job {
-			call := &bindCall{port: p.handle(), move: Move{Placement: to, KeepAddresses: !p.origin.isOurs() || p.life.IsSingleUse()}}
+			move.KeepAddresses = !p.origin.isOurs() || p.life.IsSingleUse()
+			call := &bindCall{port: p.handle(), move: move}
 			return &job{call: call, apply: func(err error) {
 				if err != nil {
 					err = w.failed(p, portstate.Host, err)

@@ -19,6 +19,9 @@ var (
 	// ErrAddressInUse means that another owner's port, or a stranger's, has the
 	// address or MAC that a Request asks for.
 	ErrAddressInUse = errors.New("address in use")
+	// ErrPortTaken, an [ErrConflict], refuses to delete, move or relabel a port
+	// that somebody has attached to a server or router.
+	ErrPortTaken = fmt.Errorf("%w: a device has the port", ErrConflict)
 	// ErrNoVLANs means that a VM takes no more ports: its trunk has no VLAN id left
 	// or, with the macvlan driver, its port has as many address pairs as Neutron allows.
 	ErrNoVLANs = errors.New("no free VLAN id")

@@ -35,6 +35,8 @@ type Port struct {
 	// binding:vif_details. Its default policy hides both from project members.
 	VIFType    string
 	VIFDetails json.RawMessage
+	// Profile is the [Placement.Profile] that a bare-metal port has.
+	Profile json.RawMessage
 }
 
 // Address is one of a port's addresses, with the settings of its subnet.
@@ -72,7 +74,7 @@ type Placement struct {
 func (l Lease) clone() Lease {
 	l.Spec = l.Spec.canonical()
 	l.Port.MAC, l.Port.VIFDetails = cloneBoth[byte](l.Port.MAC, l.Port.VIFDetails)
-	l.Port.Addresses = slices.Clone(l.Port.Addresses)
+	l.Port.Addresses, l.Port.Profile = slices.Clone(l.Port.Addresses), slices.Clone(l.Port.Profile)
 	for i := range l.Port.Addresses {
 		a := &l.Port.Addresses[i]
 		a.Routes, a.DNS = slices.Clone(a.Routes), slices.Clone(a.DNS)

@@ -105,6 +105,11 @@ func (b *Backend) Update(ctx context.Context, port pool.Handle, change pool.Chan
 	if a := change.Attributes; a != nil && (len(a.AddressPairs) > 0 || a.QoSPolicyID != "") {
 		return fmt.Errorf("address pairs and QoS policies are %w by the macvlan driver: only those of the VM's port count", pool.ErrUnsupported)
 	}
+	if change.Reattach {
+		if _, err := b.carry(ctx, port.Port.ParentID, []pool.Observation{{Handle: port}}); err != nil {
+			return err
+		}
+	}
 	return b.api.Update(ctx, port, change)
 }
 

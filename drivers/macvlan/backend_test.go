@@ -151,21 +151,6 @@ func TestAWriteThatAnotherOverwritesAtOnceIsRepeated(t *testing.T) {
 	})
 }
 
-func TestPairsThatSomebodyRemovesAreReportedOrReplaced(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := newSite(t)
-		m, _ := s.start("test")
-		drivertest.Acquire(t, m, "running", s.spec)
-		time.Sleep(time.Minute)
-		s.setPairs()
-		_, err := m.Reconcile(t.Context())
-		require.NoError(t, err)
-		require.ErrorIs(t, m.Snapshot().Leases[0].Err, pool.ErrBinding)
-		time.Sleep(time.Minute)
-		s.assertCarried(drivertest.Acquire(t, m, "next", s.spec))
-	})
-}
-
 func TestAChosenAddressWorksAndWhatWouldHaveNoEffectIsRefused(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSite(t)

@@ -1,6 +1,7 @@
 package macvlan
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
@@ -41,8 +42,11 @@ func (b *Backend) describe(ctx context.Context, query pool.Query, ports []neutro
 		return nil, err
 	}
 	parents := map[string]string{}
+	for i := range ports {
+		parents[ports[i].ID] = ports[i].CarrierID()
+	}
 	for _, handle := range query.Ports {
-		parents[handle.Port.ID] = handle.Port.ParentID
+		parents[handle.Port.ID] = cmp.Or(handle.Port.ParentID, parents[handle.Port.ID])
 	}
 	handles := make([]pool.Handle, len(seen))
 	for i := range seen {
@@ -53,9 +57,13 @@ func (b *Backend) describe(ctx context.Context, query pool.Query, ports []neutro
 	if err != nil {
 		return nil, err
 	}
+	former, err := b.formerCarriers(ctx, handles, vms)
+	if err != nil {
+		return nil, err
+	}
 	var described []pool.Observation
 	for _, port := range seen {
-		vm := vms.of(port.Handle)
+		vm, lost := vms.of(port.Handle), former[parents[port.Port.ID]]
 		switch {
 		case query.Adopt != nil && (vm == nil || !slices.ContainsFunc(vm.FixedIPs, func(ip neutronapi.FixedIP) bool { return hosts[ip.Address] })):
 			continue
@@ -63,12 +71,42 @@ func (b *Backend) describe(ctx context.Context, query pool.Query, ports []neutro
 			port.Defect = fmt.Errorf("%w: port %s is bound to host %q, which draws its traffic away from the VM", pool.ErrBinding, port.Port.ID, port.Spec.Host)
 		case vm != nil:
 			place(&port, vm)
+		case port.Defect == nil && lost != nil && b.canCarry(lost, port.Handle):
+			place(&port, lost)
+			port.Detached = true
 		case port.Defect == nil:
 			port.Defect = fmt.Errorf("%w: no VM has port %s among its address pairs", pool.ErrBinding, port.Port.ID)
 		}
 		described = append(described, port)
 	}
 	return described, nil
+}
+
+// formerCarriers reads, by id, the VMs that should carry ports which none does.
+func (b *Backend) formerCarriers(ctx context.Context, ports []pool.Handle, vms carriers) (map[string]*neutronapi.Port, error) {
+	var ids []string
+	for _, port := range ports {
+		if port.Port.ParentID != "" && vms.of(port) == nil {
+			ids = append(ids, port.Port.ParentID)
+		}
+	}
+	read, err := b.api.CarriersByID(ctx, ids)
+	byID := map[string]*neutronapi.Port{}
+	for i := range read {
+		byID[read[i].ID] = &read[i]
+	}
+	return byID, err
+}
+
+// canCarry is false for a port whose address has changed, since its pod still has the old one.
+func (b *Backend) canCarry(vm *neutronapi.Port, port pool.Handle) bool {
+	limit, wanted := int(b.pairLimit.Load()), pairsOf(port.Port)
+	outdated := slices.ContainsFunc(vm.AddressPairs, func(pair neutronapi.AddressPair) bool {
+		return strings.EqualFold(pair.MAC, port.Port.MAC.String()) &&
+			!slices.ContainsFunc(wanted, func(other neutronapi.AddressPair) bool { return isSame(pair, other) })
+	})
+	return !outdated && vm.NetworkID == port.Spec.NetworkID && (vm.PortSecurity == nil || *vm.PortSecurity) &&
+		(limit == 0 || len(vm.AddressPairs)+len(lacking(port.Port, vm.AddressPairs)) <= limit)
 }
 
 func adoptsFrom(ctx context.Context, adopt *pool.Adoption) (map[netip.Addr]bool, error) {

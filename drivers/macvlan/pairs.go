@@ -1,6 +1,7 @@
 package macvlan
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -49,6 +50,17 @@ func (b *Backend) Attach(ctx context.Context, target pool.Target, ports []pool.O
 	if err != nil {
 		return nil, err
 	}
+	for _, port := range ports {
+		// Without the right to tag, only this process can repair a lost pair.
+		if err := b.api.NameCarrier(ctx, port.Port.ID, port.Tags, found.ID); err != nil && !neutronapi.IsFinal(err) {
+			return nil, neutronapi.Reclassify(err, nil)
+		}
+	}
+	return b.carry(ctx, found.ID, ports)
+}
+
+// carry adds the pairs that a VM's port lacks, and returns the ports that it then carries.
+func (b *Backend) carry(ctx context.Context, vmPortID string, ports []pool.Observation) ([]pool.Observation, error) {
 	add := func(pairs []neutronapi.AddressPair) []neutronapi.AddressPair {
 		limit := int(b.pairLimit.Load())
 		for _, port := range ports {
@@ -58,10 +70,10 @@ func (b *Backend) Attach(ctx context.Context, target pool.Target, ports []pool.O
 		}
 		return pairs
 	}
-	vm, err := b.api.EditPairs(ctx, found.ID, add)
+	vm, err := b.api.EditPairs(ctx, vmPortID, add)
 	if limit, refused := neutronapi.PairLimit(err); refused {
 		b.pairLimit.Store(int64(limit))
-		vm, err = b.api.EditPairs(ctx, found.ID, add)
+		vm, err = b.api.EditPairs(ctx, vmPortID, add)
 	}
 	if errors.Is(err, pool.ErrPortGone) {
 		return nil, neutronapi.Reclassify(err, nil) // it is the VM's port that has gone, and the next attempt looks for its new one
@@ -82,12 +94,21 @@ func (b *Backend) Attach(ctx context.Context, target pool.Target, ports []pool.O
 }
 
 // Delete implements [pool.Backend]. It takes the ports' pairs off their VMs first,
-// since nothing tells whose a pair was once its port is gone.
+// since nothing tells whose a pair was once its port is gone. For the same reason a port
+// stays, with a transient error, while a late write could bring its pair back.
 func (b *Backend) Delete(ctx context.Context, handles []pool.Handle) ([]string, error) {
 	handles, err := b.withAddresses(ctx, handles)
 	if err != nil {
 		return nil, err
 	}
+	var late error
+	handles = slices.DeleteFunc(handles, func(handle pool.Handle) bool {
+		mayLand := b.api.PairMayLand(handle.Port.MAC.String())
+		if mayLand {
+			late = fmt.Errorf("port %s must wait for an unanswered write of its VM's address pairs", handle.Port.ID)
+		}
+		return mayLand
+	})
 	vms, err := b.carriersOf(ctx, handles)
 	if err != nil {
 		return nil, err
@@ -109,7 +130,8 @@ func (b *Backend) Delete(ctx context.Context, handles []pool.Handle) ([]string, 
 			return nil, err
 		}
 	}
-	return b.api.Delete(ctx, handles)
+	gone, err := b.api.Delete(ctx, handles)
+	return gone, cmp.Or(err, late)
 }
 
 // withAddresses reads the ports of which the Manager knows only the id.

@@ -125,6 +125,9 @@ func (b *Backend) Update(ctx context.Context, port pool.Handle, change pool.Chan
 func (b *Backend) Delete(ctx context.Context, ports []pool.Handle) ([]string, error) {
 	gone, err := b.api.Delete(ctx, ports)
 	b.vlans.release(gone)
+	for _, id := range gone {
+		b.vlans.unhold(id)
+	}
 	return gone, err
 }
 

@@ -23,7 +23,7 @@ func (b *Backend) Bind(ctx context.Context, handle pool.Handle, to pool.Move) (p
 	if err != nil {
 		return pool.Observation{}, err
 	}
-	m := move{backend: b, handle: handle}
+	m := move{backend: b, handle: handle, restore: to.Restore}
 	if m.port, err = b.api.Port(ctx, handle.Port.ID); err != nil {
 		return pool.Observation{}, err
 	}
@@ -56,6 +56,7 @@ func (b *Backend) Bind(ctx context.Context, handle pool.Handle, to pool.Move) (p
 type move struct {
 	backend *Backend
 	handle  pool.Handle
+	restore *pool.Port
 	port    neutronapi.Port
 	to      node
 	// from is where the port was found, and is zero if that is on no trunk.
@@ -80,11 +81,17 @@ func (m *move) locate(ctx context.Context) error {
 
 func (m *move) transfer(ctx context.Context) error {
 	api, ids := m.backend.api, []string{m.port.ID}
+	m.backend.vlans.hold(m.port.ID, m.from.trunkID, m.from.vlan)
 	if err := api.ParkDeviceID(ctx, &m.port); err != nil {
 		return err
 	}
 	if err := api.Detach(ctx, m.from.trunkID, ids); err != nil {
 		return err
+	}
+	if was := m.restore; was != nil && was.TrunkID == m.to.trunkID {
+		if err := m.putBack(ctx, was.TrunkID, was.VLAN); !neutronapi.Refused(err, "DuplicateSubPort") {
+			return err
+		}
 	}
 	a := attachment{backend: m.backend, vm: m.to, loose: ids, vlans: map[string]int{}}
 	err := a.run(ctx)
@@ -118,6 +125,7 @@ func (m *move) giveUp(ctx context.Context, cause error) (pool.Observation, error
 	if err := api.RestoreDeviceID(ctx, &m.port); err != nil && !neutronapi.IsFinal(err) {
 		return pool.Observation{}, neutronapi.Unfinished(err)
 	}
+	m.backend.vlans.unhold(m.port.ID)
 	return pool.Observation{}, cause
 }
 
@@ -140,6 +148,9 @@ func (m *move) finish(ctx context.Context) (pool.Observation, error) {
 		return pool.Observation{}, neutronapi.Unfinished(err)
 	}
 	seen, err := m.observe(ctx)
+	if err == nil {
+		m.backend.vlans.unhold(m.port.ID)
+	}
 	return seen, neutronapi.Unfinished(err)
 }
 

@@ -173,3 +173,16 @@ func (b *vlanBook) release(portIDs []string) {
 		delete(b.claims, id)
 	}
 }
+
+// hold keeps the id of a port that leaves a trunk from other ports, so that it can come back.
+func (b *vlanBook) hold(portID, trunkID string, vlan int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if trunkID != "" {
+		b.claims[holdKey(portID)] = claim{trunkID, vlan, time.Now().Add(claimLifetime)}
+	}
+}
+
+func (b *vlanBook) unhold(portID string) { b.release([]string{holdKey(portID)}) }
+
+func holdKey(portID string) string { return portID + " before its move" }

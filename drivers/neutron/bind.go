@@ -30,6 +30,9 @@ func (b *Backend) Bind(ctx context.Context, handle pool.Handle, move pool.Move) 
 	if port.LooksLikeSubport() {
 		return pool.Observation{}, fmt.Errorf("%w: port %s is a subport, which follows its trunk", pool.ErrUnsupported, port.ID)
 	}
+	if err := b.api.CheckNotTaken(&port); err != nil {
+		return pool.Observation{}, err
+	}
 	binding := neutronapi.Binding{Host: move.Host}
 	// Writing a profile takes a right of its own, so an empty one is sent only to clear one.
 	if len(keys) > 0 {
@@ -41,7 +44,7 @@ func (b *Backend) Bind(ctx context.Context, handle pool.Handle, move pool.Move) 
 		return pool.Observation{}, err
 	}
 
-	port, err = b.api.Bind(ctx, port.ID, binding)
+	port, err = b.write(ctx, &port, binding, move.Restore)
 	if len(binding.FixedIPs) > 0 && neutronapi.Refused(err, "InvalidInput") {
 		err = neutronapi.Reclassify(err, pool.ErrBinding) // the host has left the segment
 	}
@@ -53,6 +56,36 @@ func (b *Backend) Bind(ctx context.Context, handle pool.Handle, move pool.Move) 
 		return pool.Observation{}, neutronapi.Reclassify(err, pool.ErrOutcomeUnknown) // the write did land
 	}
 	return seen[0], nil
+}
+
+// write asks for the addresses that a port is to get back. If one of them has been taken, it does without.
+func (b *Backend) write(ctx context.Context, port *neutronapi.Port, binding neutronapi.Binding, restore *pool.Port) (neutronapi.Port, error) {
+	lost := func(a pool.Address) bool {
+		return !slices.ContainsFunc(port.FixedIPs, func(ip neutronapi.FixedIP) bool { return ip.Address == a.Prefix.Addr() })
+	}
+	if restore == nil || !slices.ContainsFunc(restore.Addresses, lost) {
+		return b.api.Bind(ctx, port.ID, binding)
+	}
+	network, err := b.api.Network(ctx, port.NetworkID, neutronapi.AnyAge)
+	if err != nil {
+		return neutronapi.Port{}, err
+	}
+	exact := binding
+	if network.Routed() { // on any other, a move changes no address
+		exact.FixedIPs = nil
+		for _, address := range restore.Addresses {
+			ip := neutronapi.FixedIP{SubnetID: address.SubnetID}
+			if subnet := network.Subnets.Find(ip.SubnetID); subnet == nil || !subnet.Automatic() {
+				ip.Address = address.Prefix.Addr()
+			}
+			exact.FixedIPs = append(exact.FixedIPs, ip)
+		}
+	}
+	written, err := b.api.Bind(ctx, port.ID, exact)
+	if neutronapi.Refused(err, "IpAddressAlreadyAllocated", "IpAddressInUse") {
+		return b.api.Bind(ctx, port.ID, binding)
+	}
+	return written, err
 }
 
 // readdress returns the fixed_ips to send with a move: nil to leave them to
@@ -85,6 +118,16 @@ func (b *Backend) readdress(ctx context.Context, port *neutronapi.Port, move poo
 	}
 	if addressed && (len(reachable) == 0 || reachable.Find(port.FixedIPs[0].SubnetID) != nil) {
 		return nil, nil // it stays on its segment, or Neutron refuses
+	}
+	if addressed && move.Restore == nil {
+		// Neutron replaces the addresses first, and only then finds that it cannot bind.
+		hosts, err := b.hosts.Get(ctx, allHosts, neutronapi.Fresh, b.api.Hosts)
+		if err != nil {
+			return nil, err
+		}
+		if !hosts[move.Host].Alive {
+			return nil, fmt.Errorf("%w %q: it is down, or Neutron no longer knows it", pool.ErrBinding, move.Host)
+		}
 	}
 	fixedIPs, err := b.pick(ctx, port, network, b.api.Usable(pool.Spec{}, reachable))
 	if err == nil && len(fixedIPs) == 0 {

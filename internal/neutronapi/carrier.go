@@ -10,6 +10,8 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
+	"time"
 
 	"github.com/portpool/portpool/pool"
 )
@@ -51,12 +53,18 @@ var errPairsContested = errors.New("somebody else keeps changing its address pai
 // EditPairs changes a port's address pairs until a read shows that edit has nothing
 // more to change, and returns the port as it then is. If-Match keeps out most other
 // writers. It lets two that race both win, which the read then shows.
-func (c *Client) EditPairs(ctx context.Context, portID string, edit func([]AddressPair) []AddressPair) (Port, error) {
+func (c *Client) EditPairs(ctx context.Context, portID string, edit func([]AddressPair) []AddressPair) (_ Port, failure error) {
 	unlock, err := c.pairWrites.lock(ctx, portID)
 	if err != nil {
 		return Port{}, &pool.CallError{Op: "write address pairs", Err: err}
 	}
 	defer unlock()
+	var sent []AddressPair // by the last write that Neutron did not refuse
+	defer func() {
+		if failure != nil {
+			c.doubtPairs(ctx, sent)
+		}
+	}()
 	for range maxPairRounds {
 		port, err := c.Port(ctx, portID)
 		if err != nil {
@@ -73,11 +81,58 @@ func (c *Client) EditPairs(ctx context.Context, portID string, edit func([]Addre
 		if port.Revision != nil {
 			write.conditions = map[string]string{"If-Match": "revision_number=" + strconv.Itoa(*port.Revision)}
 		}
-		if _, err := c.onePort(ctx, write); err != nil && !Refused(err, "RevisionNumberConstraintFailed") {
+		_, err = c.onePort(ctx, write)
+		if err == nil || errors.Is(err, pool.ErrOutcomeUnknown) {
+			sent = pairs
+		}
+		if err != nil && !Refused(err, "RevisionNumberConstraintFailed") {
 			return Port{}, err
 		}
 	}
 	return Port{}, fmt.Errorf("port %s: %w", portID, errPairsContested)
+}
+
+// doubtPairs notes the pairs of a write that no read has confirmed. It may land until its deadline.
+func (c *Client) doubtPairs(ctx context.Context, pairs []AddressPair) {
+	deadline, ok := ctx.Deadline()
+	if !ok {
+		deadline = time.Now().Add(time.Minute)
+	}
+	for _, pair := range pairs {
+		c.latePairs.Put(strings.ToLower(pair.MAC), deadline)
+	}
+}
+
+// PairMayLand reports that a write may yet put a pair with this MAC on a port.
+func (c *Client) PairMayLand(mac string) bool {
+	deadline, _ := c.latePairs.Peek(mac, AnyAge)
+	return time.Now().Before(deadline)
+}
+
+// A pair that is lost leaves no trace of whose it was. So a port that a carrier lets
+// through names that carrier in a tag, which the Manager is never shown.
+const carrierTag = "portpool-parent="
+
+func isCarrierTag(tag string) bool { return strings.HasPrefix(tag, carrierTag) }
+
+// CarrierID returns the carrier that a port was last put on, if it has the tag.
+func (p *Port) CarrierID() string {
+	if i := slices.IndexFunc(p.Tags, isCarrierTag); i >= 0 {
+		return strings.TrimPrefix(p.Tags[i], carrierTag)
+	}
+	return ""
+}
+
+// NameCarrier tags a port with its carrier, beside the tags that it has.
+func (c *Client) NameCarrier(ctx context.Context, portID string, tags []string, carrierID string) error {
+	return c.putTags(ctx, portID, withCarrier(tags, carrierID))
+}
+
+func withCarrier(tags []string, carrierID string) []string {
+	if carrierID == "" {
+		return tags
+	}
+	return append(slices.DeleteFunc(slices.Clone(tags), isCarrierTag), carrierTag+carrierID)
 }
 
 var pairLimitPattern = regexp.MustCompile(`maximum (\d+)`)

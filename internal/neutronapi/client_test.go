@@ -198,13 +198,23 @@ func TestAFailedLoginIsPassing(t *testing.T) {
 	assert.ErrorContains(t, err, "cannot renew the token")
 }
 
+// afterEmptyListing answers the read that comes before a delete, and leaves the rest to next.
+func afterEmptyListing(next answerer) answerer {
+	return func(n int, r *http.Request) (*http.Response, error) {
+		if r.URL.Query().Has("id") {
+			return reply(200, `{"ports": []}`)
+		}
+		return next(n, r)
+	}
+}
+
 func TestARedirectedDeleteIsNotTakenForDone(t *testing.T) {
-	c, _ := stubbed(t, func(n int, _ *http.Request) (*http.Response, error) {
-		if n == 1 {
+	c, _ := stubbed(t, afterEmptyListing(func(_ int, r *http.Request) (*http.Response, error) {
+		if r.Method == http.MethodDelete {
 			return reply(301, "", "Location", "/elsewhere/ports/p1")
 		}
 		return reply(200, `{"port": {"id": "p1"}}`)
-	})
+	}))
 	gone, err := c.Delete(t.Context(), []pool.Handle{{Port: pool.Port{ID: "p1"}}})
 	assert.ErrorContains(t, err, "redirects")
 	assert.Empty(t, gone)
@@ -233,7 +243,7 @@ func TestNoEmptyIDOrFilterReachesNeutron(t *testing.T) {
 }
 
 func TestAGatewaysPageIsNoSuccess(t *testing.T) {
-	c, _ := stubbed(t, always(200, "<html>Maintenance</html>"))
+	c, _ := stubbed(t, afterEmptyListing(always(200, "<html>Maintenance</html>")))
 	port := pool.Handle{Port: pool.Port{ID: "p1"}}
 	gone, err := c.Delete(t.Context(), []pool.Handle{port})
 	assert.ErrorIs(t, err, pool.ErrOutcomeUnknown)

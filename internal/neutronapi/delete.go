@@ -23,8 +23,21 @@ func (c *Client) Delete(ctx context.Context, handles []pool.Handle) ([]string, e
 		port := &handles[i].Port
 		byTrunk[port.TrunkID] = append(byTrunk[port.TrunkID], port.ID)
 	}
+	if err := (call{op: "delete ports", path: byTrunk[""]}).check(); err != nil {
+		return nil, err
+	}
+	// Neutron deletes a running server's port like any other. A subport cannot be one.
+	loose, err := c.portsByID(ctx, byTrunk[""], []string{"id", "device_id", "device_owner"})
+	if err != nil {
+		return nil, err
+	}
 	d := deletion{client: c}
-	err := d.run(ctx, byTrunk)
+	for i := range loose {
+		if taken := c.CheckNotTaken(&loose[i]); taken != nil {
+			d.refusal, byTrunk[""] = taken, slices.DeleteFunc(byTrunk[""], func(id string) bool { return id == loose[i].ID })
+		}
+	}
+	err = d.run(ctx, byTrunk)
 	if err == nil && len(d.stillAttached) > 0 {
 		// An attach landed late, or someone put these ports on a trunk.
 		if byTrunk, err = c.trunksHolding(ctx, d.stillAttached); err == nil {

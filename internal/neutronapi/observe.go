@@ -60,6 +60,9 @@ func (c *Client) describe(p *Port, network *Network, shared interner) pool.Obser
 		InUse:   p.DeviceID != "" || p.Trunk != nil || isNetworkOwner(p.DeviceOwner),
 		TakenBy: c.takenBy(p), Disabled: p.disabled(), Age: p.age,
 	}
+	if c.driver.Paired {
+		o.Tags = shared.set(slices.DeleteFunc(slices.Clone(p.Tags), isCarrierTag))
+	}
 	for _, r := range c.residue(p, p.Description) {
 		o.Residue = append(o.Residue, r.attribute)
 	}
@@ -70,7 +73,7 @@ func (c *Client) describe(p *Port, network *Network, shared interner) pool.Obser
 	}
 	o.Defect = p.wire(&o.Port, network)
 	if !c.driver.Subports {
-		o.Spec.Host = shared.text(p.Host)
+		o.Spec.Host, o.Port.Profile = shared.text(p.Host), shared.object(json.RawMessage(p.Profile.text))
 		o.Defect = cmp.Or(p.bindingDefect(), o.Defect)
 		if p.LooksLikeSubport() {
 			o.InUse, o.Spoiled = true, "is a subport of a trunk"

@@ -107,7 +107,7 @@ func TestA500FromATagCallIsCheckedAgainstThePort(t *testing.T) {
 func TestOnlyAnotherServicesDeviceTakesAPort(t *testing.T) {
 	const id = "5b1e6c0a-7a54-4d0e-9d55-0c1f3a8f6e21"
 	c, _ := withPort(t, anAddress)
-	_, err := c.Select(t.Context(), pool.Query{Adopt: &pool.Adoption{NetworkIDs: []string{"n1"}, DeviceOwners: []string{"compute:old"}}})
+	_, err := c.Select(t.Context(), pool.Query{Adopt: &pool.Adoption{NetworkIDs: []string{"n1"}, DeviceOwners: []string{"compute:old", "old:cni"}}})
 	require.NoError(t, err)
 	for _, tc := range []struct{ owner, device, want string }{
 		{"compute:zone-1", id, "server " + id},
@@ -118,7 +118,8 @@ func TestOnlyAnotherServicesDeviceTakesAPort(t *testing.T) {
 		{"network:dhcp", "made-up", ""},
 		{DefaultDeviceOwner, id, ""},
 		{subportOwner, id, ""},
-		{"compute:old", id, ""},
+		{"old:cni", id, ""},
+		{"compute:old", id, "server " + id},
 	} {
 		seen, err := c.Observe(t.Context(), []Port{{NetworkID: "n1", DeviceOwner: tc.owner, DeviceID: tc.device, AdminStateUp: new(false)}}, AnyAge)
 		require.NoError(t, err)

@@ -77,7 +77,11 @@ type trunkDetails struct {
 }
 
 // profile keeps what matters of binding:profile, which every subport has.
-type profile struct{ set, namesParent bool }
+type profile struct {
+	set, namesParent bool
+	// text is comparable, and empty for a subport, whose profile is its trunk's.
+	text string
+}
 
 func (p *profile) UnmarshalJSON(data []byte) error {
 	if string(data) == "{}" {
@@ -86,6 +90,9 @@ func (p *profile) UnmarshalJSON(data []byte) error {
 	var keys map[string]json.RawMessage
 	err := json.Unmarshal(data, &keys)
 	*p = profile{set: len(keys) > 0, namesParent: keys["parent_name"] != nil}
+	if !p.namesParent {
+		p.text = comparableForm(data)
+	}
 	return err
 }
 
@@ -104,19 +111,34 @@ func (p *Port) disabled() bool { return p.AdminStateUp != nil && !*p.AdminStateU
 // beside the owner that pods' ports have is a pod's, and is only residue.
 func (c *Client) takenBy(p *Port) string {
 	owner := p.DeviceOwner
-	if p.DeviceID == "" || c.isPodOwner(owner) {
-		return ""
-	}
 	switch hasUUID := uuid.Validate(p.DeviceID) == nil; {
+	case hasUUID && mayBeNovas(owner):
+		return "server " + p.DeviceID
+	case p.DeviceID == "" || c.isPodOwner(owner):
+		return ""
 	case isNetworkOwner(owner) && strings.Contains(owner, "router"):
 		return "router " + p.DeviceID
-	case owner == "compute:nova", hasUUID && strings.HasPrefix(owner, "compute:"):
+	case owner == "compute:nova":
 		return "server " + p.DeviceID
 	case hasUUID:
 		return fmt.Sprintf("device %s of %s", p.DeviceID, owner)
 	default:
 		return ""
 	}
+}
+
+// mayBeNovas reports a device_owner of the form that Nova writes, with a server's
+// availability zone. An option or an adoption may name the same.
+func mayBeNovas(owner string) bool {
+	return strings.HasPrefix(owner, "compute:") && owner != DefaultDeviceOwner
+}
+
+// CheckNotTaken is [pool.ErrPortTaken] for the port of a server or router.
+func (c *Client) CheckNotTaken(p *Port) error {
+	if device := c.takenBy(p); device != "" {
+		return fmt.Errorf("%w: %s is attached to %s", pool.ErrPortTaken, p.ID, device)
+	}
+	return nil
 }
 
 func (c *Client) isPodOwner(owner string) bool {

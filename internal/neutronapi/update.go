@@ -12,10 +12,13 @@ import (
 
 // Update implements [pool.Backend.Update].
 func (c *Client) Update(ctx context.Context, handle pool.Handle, change pool.Change) error {
+	var port Port
+	var err error
 	if change.Attributes != nil {
-		return c.customize(ctx, handle, change)
+		port, err = c.customize(ctx, handle, change)
+	} else {
+		port, err = c.update(ctx, handle, change, map[string]any{})
 	}
-	port, err := c.update(ctx, handle, change, map[string]any{})
 	if err != nil {
 		return err
 	}
@@ -56,7 +59,7 @@ func (c *Client) update(ctx context.Context, handle pool.Handle, change pool.Cha
 
 	// Tags go first: a failure must not leave the name, which records the owner, written.
 	if change.Tags != nil {
-		if err := c.putTags(ctx, id, *change.Tags); err != nil {
+		if err := c.putTags(ctx, id, withCarrier(*change.Tags, handle.Port.ParentID)); err != nil {
 			return Port{}, err
 		}
 	}

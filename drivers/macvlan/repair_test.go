@@ -1,0 +1,94 @@
+package macvlan_test
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/portpool/portpool/internal/neutronapi/drivertest"
+	"github.com/portpool/portpool/neutronfake"
+	"github.com/portpool/portpool/pool"
+)
+
+func TestLostPairsArePutBack(t *testing.T) {
+	for _, restart := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			s := newSite(t)
+			m, stop := s.start("test")
+			lease, err := m.Acquire(t.Context(), pool.Request{Owner: "a", Spec: s.spec, Attributes: &pool.Attributes{Tags: []string{"web"}}})
+			require.NoError(t, err)
+			time.Sleep(time.Minute)
+			before := s.pairs()
+			if s.setPairs(); restart {
+				stop()
+				m, _ = s.start("test")
+			}
+			time.Sleep(6 * time.Minute)
+
+			assert.ElementsMatch(t, before, s.pairs(), "restart: %t", restart)
+			require.NoError(t, m.Snapshot().Leases[0].Err)
+			now, _ := m.Lookup("a")
+			assert.Equal(t, lease, now)
+		})
+	}
+}
+
+func TestALostPairThatNoLongerFitsIsReported(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		m, _ := s.start("test")
+		drivertest.Acquire(t, m, "a", s.spec)
+		time.Sleep(time.Minute)
+		var strangers []ports.AddressPair
+		for i := range 10 {
+			strangers = append(strangers, ports.AddressPair{IPAddress: fmt.Sprint("192.0.2.", i)})
+		}
+		s.setPairs(strangers...)
+		time.Sleep(12 * time.Minute)
+		require.ErrorIs(t, m.Snapshot().Leases[0].Err, pool.ErrBinding)
+		assert.Len(t, s.pairs(), 10)
+	})
+}
+
+// slowFirstWrite has the first write of pairs pass its If-Match, get a 504, and land 20 seconds later.
+func (s *site) slowFirstWrite() {
+	s.Configure(neutronfake.WithGatewayTimeout(2*time.Second),
+		neutronfake.WithLatency(neutronfake.Latency{Ops: map[neutronfake.Op]neutronfake.Cost{neutronfake.OpUpdatePort: {PerCall: 20 * time.Second}}}))
+	time.AfterFunc(time.Second, func() { s.Configure(neutronfake.WithLatency(neutronfake.Latency{})) })
+}
+
+func TestASlowWriteCutsOffNoPodForLong(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		m, _ := s.start("test")
+		s.slowFirstWrite()
+		var leases []pool.Lease
+		for i := range 8 {
+			leases = append(leases, drivertest.Acquire(t, m, fmt.Sprint("pod-", i), s.spec))
+		}
+		time.Sleep(2 * time.Minute)
+		for _, lease := range leases {
+			s.assertCarried(lease)
+		}
+	})
+}
+
+func TestASlowWriteBringsBackNoPairOfADeletedPort(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		m, _ := s.start("test")
+		s.slowFirstWrite()
+		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
+		defer cancel()
+		require.NoError(t, m.Prewarm(ctx, s.spec, 4))
+		require.NoError(t, m.Drain(t.Context(), pool.Selector{All: true}))
+		time.Sleep(time.Minute)
+		assert.Empty(t, s.pairs())
+	})
+}
