@@ -224,7 +224,7 @@ func (l listing[T]) page(t *table[T], c caller, rows []T) ([]T, error) {
 	}
 	var page []T
 	for _, r := range walk {
-		if t.shows(c, r) && l.matches(r) {
+		if t.inScope(c, r) && l.matches(r) {
 			if page = append(page, r); len(page) == l.limit {
 				break
 			}
@@ -233,7 +233,8 @@ func (l listing[T]) page(t *table[T], c caller, rows []T) ([]T, error) {
 	if l.reverse {
 		slices.Reverse(page)
 	}
-	return page, nil
+	// Policy comes after the database has cut the page, so a page that loses a row looks like the last.
+	return slices.DeleteFunc(page, func(r T) bool { return !t.shows(c, r) }), nil
 }
 
 func (l listing[T]) matches(r T) bool {

@@ -12,6 +12,8 @@ import (
 	"github.com/gophercloud/gophercloud/v2"
 	"github.com/gophercloud/gophercloud/v2/openstack"
 	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/tokens"
+
+	"github.com/portpool/portpool/internal/login"
 )
 
 const loginTimeout = 30 * time.Second
@@ -26,12 +28,12 @@ type session struct {
 	load        func() (Credentials, error)
 	credentials Credentials // the last that load returned
 	projectID   string
-	pacer       *pacer
+	pacer       *login.Pacer
 }
 
 // startSession logs provider in, and returns Neutron's address.
 func startSession(ctx context.Context, provider *gophercloud.ProviderClient, c Credentials, load func() (Credentials, error)) (string, error) {
-	s := &session{provider: provider, transport: provider.HTTPClient.Transport, load: load, credentials: c, pacer: newPacer()}
+	s := &session{provider: provider, transport: provider.HTTPClient.Transport, load: load, credentials: c, pacer: login.NewPacer()}
 	catalog, err := s.login(ctx)
 	if err != nil {
 		return "", err
@@ -49,9 +51,11 @@ func (s *session) renew(ctx context.Context) error {
 	latest, loadErr := s.load()
 	if loadErr == nil && latest != s.credentials {
 		s.credentials = latest
-		s.pacer.reset()
+		s.pacer.Reset()
 	}
-	err := s.pacer.try(ctx, func(ctx context.Context) error {
+	ctx, cancel := sharedLogin(ctx)
+	defer cancel()
+	err := s.pacer.Try(ctx, func(ctx context.Context) error {
 		_, err := s.login(ctx)
 		return err
 	})
@@ -59,6 +63,12 @@ func (s *session) renew(ctx context.Context) error {
 		return fmt.Errorf("read the credentials again: %w; with the earlier ones: %w", loadErr, err)
 	}
 	return err
+}
+
+// sharedLogin returns the context for a login that every refused caller waits for.
+// The caller that happened to start it must not be able to cancel it.
+func sharedLogin(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), loginTimeout)
 }
 
 func (s *session) login(ctx context.Context) (_ *tokens.ServiceCatalog, err error) {

@@ -6,6 +6,8 @@ import (
 	"net/http"
 
 	"github.com/gophercloud/gophercloud/v2"
+
+	"github.com/portpool/portpool/internal/login"
 )
 
 // V1Provider is what [FromV1] needs of gophercloud v1's *ProviderClient or *ServiceClient.
@@ -33,15 +35,17 @@ func FromV1(v1 V1Provider, endpoint string, transport http.RoundTripper) (*gophe
 	}
 	provider := newProvider(transport)
 	provider.SetToken(v1.Token())
-	pacer := newPacer()
+	pacer := login.NewPacer()
 	provider.ReauthFunc = func(ctx context.Context) error {
 		defer func() { provider.SetToken(v1.Token()) }()
 		refused := provider.Token()
 		if v1.Token() != refused {
-			pacer.reset() // v1 has logged in by itself
+			pacer.Reset() // v1 has logged in by itself
 			return nil
 		}
-		return pacer.try(ctx, func(ctx context.Context) error {
+		ctx, cancel := sharedLogin(ctx)
+		defer cancel()
+		return pacer.Try(ctx, func(ctx context.Context) error {
 			// v1's login takes no context, and must not hold up every caller for good.
 			done := make(chan error, 1)
 			go func() { done <- v1.Reauthenticate(refused) }()

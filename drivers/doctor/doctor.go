@@ -56,7 +56,7 @@ func Examine(ctx context.Context, client *gophercloud.ServiceClient, o Options) 
 		return Report{}, err
 	}
 	err = e.run(ctx, e.checkNetwork, e.checkGroups, e.checkRightToCreate, e.checkRightToBind,
-		e.checkFloatingIPs, e.checkExtensions, e.checkTrunks, e.checkBulk, e.checkHosts)
+		e.checkFloatingIPs, e.checkExtensions, e.checkTrunks, e.checkSubportFirewall, e.checkBulk, e.checkHosts)
 	if err == nil && !o.WithoutPort {
 		err = e.tryPort(ctx)
 	}
@@ -137,5 +137,5 @@ func (e *exam) record(c check, works bool, cause error) {
 }
 
 func isRefusal(err error) bool {
-	return neutronapi.IsFinal(err) || errors.Is(err, pool.ErrUnsupported) || errors.Is(err, pool.ErrQuota) || errors.Is(err, pool.ErrNoAddresses)
+	return neutronapi.IsFinal(err) || errors.Is(err, pool.ErrQuota) || errors.Is(err, pool.ErrNoAddresses)
 }

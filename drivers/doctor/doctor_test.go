@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/portpool/portpool/drivers/doctor"
+	"github.com/portpool/portpool/internal/neutronapi/drivertest"
 	"github.com/portpool/portpool/neutronfake"
 	"github.com/portpool/portpool/pool"
 )
@@ -100,4 +101,24 @@ func TestAVMIsTriedWithBothOfItsDrivers(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, map[string]doctor.Status{doctor.Nested: doctor.Limited, doctor.Macvlan: doctor.Failed}, report.Drivers, "the VM is on another network")
 	assert.Empty(t, fake.NetworkPorts(network.ID))
+}
+
+func TestTheSubportFirewallIsJudgedOrSaidToBeUnknown(t *testing.T) {
+	fake := neutronfake.Start(t)
+	spec := pool.Spec{Host: fake.AddVM(neutronfake.VMOpts{}).IP.String(), NetworkID: fake.AddNetwork(neutronfake.NetworkOpts{CIDRs: []string{"10.0.0.0/24"}}).ID}
+	for want, client := range map[doctor.Status]*gophercloud.ServiceClient{
+		doctor.OK:      fake.Client(),
+		doctor.Unknown: fake.MemberClient(neutronfake.DefaultProjectID),
+		doctor.Unsafe: drivertest.EditPorts(fake.Client(), func(port map[string]any) {
+			port["binding:vif_details"] = map[string]bool{"ovs_hybrid_plug": true}
+		}),
+	} {
+		report, err := doctor.Examine(t.Context(), client, doctor.Options{Spec: spec, WithoutPort: true})
+		require.NoError(t, err)
+		statuses := map[string]doctor.Status{}
+		for _, f := range report.Findings {
+			statuses[f.Check] = f.Status
+		}
+		assert.Equal(t, want, statuses["subport firewall"])
+	}
 }

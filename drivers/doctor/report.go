@@ -7,7 +7,9 @@ type Status string
 
 // The statuses, from the best to the worst.
 const (
-	OK Status = "ok"
+	// Unknown means that Neutron does not tell these credentials. It lowers no driver's status.
+	Unknown Status = "unknown"
+	OK      Status = "ok"
 	// Limited means that an optional feature is missing.
 	Limited Status = "limited"
 	Slow    Status = "slow"
@@ -16,7 +18,7 @@ const (
 	Failed Status = "failed"
 )
 
-var severity = []Status{OK, Limited, Slow, Unsafe, Failed}
+var severity = []Status{Unknown, OK, Limited, Slow, Unsafe, Failed}
 
 // Compare is negative if s is better than other.
 func (s Status) Compare(other Status) int {

@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 
+	"github.com/portpool/portpool/internal/neutronapi"
 	"github.com/portpool/portpool/pool"
 )
 
@@ -90,6 +92,12 @@ func (e *exam) checkExtensions(context.Context) error {
 			fails: "The cloud does not list its extensions, so a tap, a firewall group or a service chain that names a port goes unnoticed.",
 		}, false, nil)
 	}
+	if !e.extensions.MayHave("security-group") {
+		e.record(check{
+			name: "security groups", status: Limited,
+			fails: "The cloud lacks the extension security-group. No port is filtered, and a request for groups or DenyAll is refused.",
+		}, false, nil)
+	}
 	if !e.extensions.MayHave("allowed-address-pairs") {
 		e.record(check{name: "address pairs", drivers: []string{Macvlan}, status: Failed, fails: "The cloud lacks the extension allowed-address-pairs."}, false, nil)
 	}
@@ -109,6 +117,30 @@ func (e *exam) checkTrunks(context.Context) error {
 			status: Failed, fails: "The cloud lacks the extension trunk. The macvlan driver needs none.",
 		}, e.extensions.MayHave("trunk"), nil)
 	}
+	return nil
+}
+
+func (e *exam) checkSubportFirewall(ctx context.Context) error {
+	if status := e.report.Drivers[Nested]; status == "" || status == Failed {
+		return nil
+	}
+	c := check{
+		name: "subport firewall", drivers: []string{Nested}, works: "The VM's hypervisor applies security groups to subports.", status: Unknown,
+		fails: "Cannot tell whether subports are filtered: with the iptables_hybrid firewall they are not. " +
+			"Only a VM's binding shows it, to the admin or service role. Examine a VM with such credentials, or ask the operator.",
+	}
+	var parents []neutronapi.Parent
+	if address, err := neutronapi.ParseVM(e.vm); err == nil {
+		if parents, err = e.api.ParentsAt(ctx, []netip.Addr{address}); err != nil {
+			return err
+		}
+	}
+	shown := len(parents) == 1 && len(parents[0].VIFDetails) > len("null")
+	skips := shown && neutronapi.SkipsSubports(parents[0].VIFDetails)
+	if skips {
+		c.status, c.fails = Unsafe, "The VM's hypervisor has the iptables_hybrid firewall, which filters no subport. Only requests for SecurityOff are served."
+	}
+	e.record(c, shown && !skips, nil)
 	return nil
 }
 

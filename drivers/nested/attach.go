@@ -161,6 +161,9 @@ func (a *attachment) result(ctx context.Context, ports []pool.Observation) []poo
 	host := a.vm.address.String()
 	for i := range attached {
 		place(&attached[i], host, a.vm.trunkID, a.vlans[ids[i]])
+		if isUnfiltered(&attached[i]) {
+			attached[i].Defect = errUnfiltered
+		}
 	}
 	return attached
 }

@@ -88,8 +88,12 @@ func (b *Backend) Resolve(ctx context.Context, spec pool.Spec) (pool.Target, err
 
 // Create implements [pool.Backend]. It makes no more ports than the host's
 // trunk has VLAN ids for, and returns [pool.ErrNoVLANs] if that is none.
+// A filtered port on a hypervisor that filters no subport is [pool.ErrUnsupported].
 func (b *Backend) Create(ctx context.Context, order pool.Order) ([]pool.Observation, error) {
 	err := b.onTrunk(ctx, order.Target.Spec.Host, func(vm node) error {
+		if err := b.checkFilters(ctx, vm, order.Target.Spec.Security); err != nil {
+			return err
+		}
 		if b.vlans.free(vm.trunkID) >= order.Count {
 			return nil
 		}
@@ -117,6 +121,15 @@ func (b *Backend) Active(ctx context.Context, ports []pool.Handle) (map[string]b
 
 // Update implements [pool.Backend].
 func (b *Backend) Update(ctx context.Context, port pool.Handle, change pool.Change) error {
+	if filter := change.Filter; filter != nil && filter.Security != pool.SecurityOff {
+		if neutronapi.SkipsSubports(port.Port.VIFDetails) {
+			return errUnfiltered
+		}
+		vm, _ := b.nodes.Peek(port.Spec.Host, neutronapi.AnyAge)
+		if err := b.checkFilters(ctx, vm, filter.Security); err != nil {
+			return err
+		}
+	}
 	return b.api.Update(ctx, port, change)
 }
 

@@ -41,6 +41,8 @@ func (b *Backend) Bind(ctx context.Context, handle pool.Handle, to pool.Move) (p
 	case err != nil:
 		return pool.Observation{}, err
 	case m.from.trunkID == m.to.trunkID:
+	case m.to.unfiltered && handle.Spec.Security != pool.SecurityOff && to.Restore == nil:
+		err = errUnfiltered
 	case b.vlans.free(m.to.trunkID) == 0 && !b.vlans.inDoubt([]string{m.port.ID}):
 		err = b.errFull(m.to)
 	default:

@@ -92,10 +92,17 @@ func seatAll(seen []pool.Observation, seats map[string]seat) {
 			continue
 		}
 		place(port, s.vm.host, s.vm.trunkID, s.vlan)
+		if isUnfiltered(port) {
+			port.Spoiled = "is on a hypervisor whose iptables_hybrid firewall filters no subport"
+		}
 		if s.vm.host == "" {
 			port.Defect = fmt.Errorf("%w: port %s is on trunk %s, whose parent has no address on the node subnets", pool.ErrBinding, port.Port.ID, s.vm.trunkID)
 		}
 	}
+}
+
+func isUnfiltered(port *pool.Observation) bool {
+	return port.Spec.Security != pool.SecurityOff && neutronapi.SkipsSubports(port.Port.VIFDetails)
 }
 
 // adoptsFrom returns a test for the addresses of this deployment's VMs.

@@ -15,6 +15,22 @@ import (
 type node struct {
 	address           netip.Addr // the one that stands for it in Spec.Host
 	trunkID, parentID string
+	// unfiltered says that its hypervisor's firewall is known to skip subports.
+	unfiltered bool
+}
+
+var errUnfiltered = fmt.Errorf("%w: the VM's hypervisor has the iptables_hybrid firewall, which applies no security groups to subports; "+
+	"it needs firewall_driver = openvswitch, or the request SecurityOff", pool.ErrUnsupported)
+
+// checkFilters refuses to pass a subport off as filtered where it would not be.
+func (b *Backend) checkFilters(ctx context.Context, vm node, security pool.Security) (err error) {
+	if !vm.unfiltered || security == pool.SecurityOff {
+		return nil
+	}
+	if vm, err = b.node(ctx, vm.address, neutronapi.Recent); err == nil && vm.unfiltered { // it may have been migrated
+		return errUnfiltered
+	}
+	return err
 }
 
 // nodeAddresses returns those of a parent's addresses that can name it, the canonical one first.
@@ -56,7 +72,10 @@ func (b *Backend) node(ctx context.Context, address netip.Addr, maxAge time.Dura
 			parent := found[0]
 			b.vlans.observe(parent.Trunk)
 			b.parents.Put(parent.ParentID, parent.FixedIPs)
-			return node{address: b.nodeAddresses(parent.FixedIPs)[0], trunkID: parent.ID, parentID: parent.ParentID}, nil
+			return node{
+				address: b.nodeAddresses(parent.FixedIPs)[0], trunkID: parent.ID, parentID: parent.ParentID,
+				unfiltered: neutronapi.SkipsSubports(parent.VIFDetails),
+			}, nil
 		}
 	})
 }

@@ -20,6 +20,7 @@ import (
 
 	"github.com/gophercloud/gophercloud/v2"
 
+	"github.com/portpool/portpool/internal/login"
 	"github.com/portpool/portpool/pool"
 )
 
@@ -44,6 +45,10 @@ type Client struct {
 	service *gophercloud.ServiceClient
 	driver  Driver
 
+	logins    *login.Pacer
+	loginTurn keyedLock
+	projects  projectSet
+
 	networks      Cache[*Network]
 	subnetHomes   Cache[subnetHome]
 	defaultGroups Cache[string]   // by project
@@ -52,6 +57,7 @@ type Client struct {
 
 	extensions Cache[Extensions] // one entry
 	newPorts   baseline
+	peers      Cache[[]Port] // a sample of whole ports, by network
 	// What the cloud has refused in a create, although nothing said that it would.
 	refusesTags, refusesSLAACBulk atomic.Bool
 	// dropsDNSNames has an entry once the cloud has accepted a dns_name and not stored it.
@@ -81,7 +87,7 @@ func New(service *gophercloud.ServiceClient, driver Driver) (*Client, error) {
 	case isNetworkOwner(owner):
 		return nil, fmt.Errorf("%w device owner %q: Neutron applies no security group to such ports", pool.ErrInvalid, owner)
 	}
-	return &Client{service: service, driver: driver}, nil
+	return &Client{service: service, driver: driver, logins: login.NewPacer()}, nil
 }
 
 // call is one request.
@@ -162,12 +168,12 @@ func (c *Client) do(ctx context.Context, r call) error {
 func (c *Client) withoutRetries(ctx context.Context) *gophercloud.ServiceClient {
 	shared := c.service.ProviderClient
 	if margin, expiry := shared.ReauthBeforeTokenExpiration, shared.TokenExpiry(); margin > 0 && !expiry.IsZero() && time.Until(expiry) <= margin {
-		_ = shared.Reauthenticate(ctx, shared.Token()) // the old token may still do
+		_ = c.logIn(ctx, shared.Token()) // the old token may still do
 	}
 	own := &gophercloud.ProviderClient{TokenID: shared.Token(), HTTPClient: shared.HTTPClient, UserAgent: shared.UserAgent}
 	if shared.ReauthFunc != nil {
 		own.ReauthFunc = func(ctx context.Context) error {
-			err := shared.Reauthenticate(ctx, own.TokenID)
+			err := c.logIn(ctx, own.TokenID)
 			own.TokenID = shared.Token()
 			return err
 		}
@@ -175,6 +181,21 @@ func (c *Client) withoutRetries(ctx context.Context) *gophercloud.ServiceClient 
 	service := *c.service
 	service.ProviderClient = own
 	return &service
+}
+
+// logIn replaces a token, unless someone has already. However the caller's client
+// logs in, failures are spaced out, since Keystone may lock the account.
+func (c *Client) logIn(ctx context.Context, token string) error {
+	unlock, err := c.loginTurn.lock(ctx, "")
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if c.service.Token() != token {
+		c.logins.Reset()
+		return nil
+	}
+	return c.logins.Try(ctx, func(ctx context.Context) error { return c.service.Reauthenticate(ctx, token) })
 }
 
 // into decodes a reply, and refuses it unless complete then holds.

@@ -18,7 +18,7 @@ type newPort struct {
 	DeviceOwner  string    `json:"device_owner"`
 	MAC          string    `json:"mac_address,omitempty"`
 	FixedIPs     []FixedIP `json:"fixed_ips,omitempty"`
-	Groups       []string  `json:"security_groups"`
+	Groups       []string  `json:"security_groups,omitzero"`
 	PortSecurity *bool     `json:"port_security_enabled,omitempty"`
 	VNICType     string    `json:"binding:vnic_type,omitempty"`
 	Host         *string   `json:"binding:host_id,omitempty"`
@@ -92,6 +92,13 @@ func (c *Client) template(order pool.Order, network *Network) newPort {
 		DeviceOwner:  c.driver.DeviceOwner,
 		Groups:       append([]string{}, spec.SecurityGroupIDs...), // left out, it would mean the default group
 		PortSecurity: portSecurity(spec.Security, network.securesPorts(), network),
+	}
+	extensions := c.knownExtensions()
+	if !extensions.MayHave("security-group") {
+		port.Groups = nil
+	}
+	if !extensions.MayHave("port-security") {
+		port.PortSecurity = nil
 	}
 	for _, id := range spec.SubnetIDs {
 		port.FixedIPs = append(port.FixedIPs, FixedIP{SubnetID: id})

@@ -2,8 +2,11 @@ package neutronapi
 
 import (
 	"context"
+	"fmt"
 	"net/url"
 	"sync"
+
+	"github.com/portpool/portpool/pool"
 )
 
 // Extensions is the set of a cloud's API extensions, by alias.
@@ -40,6 +43,17 @@ func (c *Client) knownExtensions() Extensions {
 
 // MayHave is true also when the extensions are unknown.
 func (e Extensions) MayHave(alias string) bool { return e == nil || e[alias] }
+
+// checkSecurity refuses a kind of filtering that the cloud cannot give.
+func (e Extensions) checkSecurity(wanted pool.Security) error {
+	switch hasGroups := e.MayHave("security-group"); {
+	case !hasGroups && wanted != pool.SecurityOff:
+		return fmt.Errorf("%w: the cloud lacks the extension security-group, so it filters no port; name no groups, or ask for SecurityOff", pool.ErrUnsupported)
+	case hasGroups && wanted == pool.SecurityOff && !e.MayHave("port-security"):
+		return fmt.Errorf("%w: the cloud lacks the extension port-security, which SecurityOff needs", pool.ErrUnsupported)
+	}
+	return nil
+}
 
 // SoundBulk reports a Neutron whose bulk create works on SLAAC subnets, and
 // frees the addresses it took when it fails. Trying would destroy addresses

@@ -62,7 +62,11 @@ func (c *Client) InspectFor(ctx context.Context, query pool.Query, ports []Port)
 	seen := c.observeWith(ports, networks, found)
 	for i := range seen {
 		p := &ports[i]
-		seen[i].Spoiled = cmp.Or(seen[i].Spoiled, c.newPorts.difference(p), p.chosen(before[p.ID], &seen[i].Port, networks[p.NetworkID]))
+		difference, err := c.difference(ctx, p)
+		if err != nil {
+			return nil, err
+		}
+		seen[i].Spoiled = cmp.Or(seen[i].Spoiled, difference, p.chosen(before[p.ID], &seen[i].Port, networks[p.NetworkID]))
 		if seen[i].Spoiled == "" && blind[p.ProjectID] {
 			seen[i].Spoiled = fmt.Sprintf("may have a floating IP: the credentials cannot see those of project %s, which takes the member role in it, or admin", p.ProjectID)
 		}

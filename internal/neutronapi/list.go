@@ -28,18 +28,27 @@ var errLinkLeadsNowhere = errors.New("its link to the next page leads nowhere ne
 // list returns all that a query selects, or an error. The caller must check the
 // filters again: Neutron's ignore case, and some deployments ignore unknown ones.
 func list[T any](ctx context.Context, c *Client, collection string, query url.Values) ([]T, error) {
+	if mayHideRows(collection, query) {
+		return listPastHidden[T](ctx, c, collection, query)
+	}
+	items, _, err := listWhole[T](ctx, c, collection, query)
+	return items, err
+}
+
+// listWhole follows the links, and reports whether the reply came in pages.
+func listWhole[T any](ctx context.Context, c *Client, collection string, query url.Values) (_ []T, paged bool, _ error) {
 	for attempt := 1; ; attempt++ {
-		items, markerLost, err := listPages[T](ctx, c, collection, query)
+		items, markerLost, err := listPages[T](ctx, c, collection, query, &paged)
 		if !markerLost {
-			return items, err
+			return items, paged, err
 		}
 		if attempt == maxListings {
-			return nil, Reclassify(err, nil)
+			return nil, paged, Reclassify(err, nil)
 		}
 	}
 }
 
-func listPages[T any](ctx context.Context, c *Client, collection string, query url.Values) (items []T, markerLost bool, err error) {
+func listPages[T any](ctx context.Context, c *Client, collection string, query url.Values, paged *bool) (items []T, markerLost bool, err error) {
 	query = maps.Clone(query)
 	path, markers := strings.Split(collection, "/"), map[string]bool{}
 	for {
@@ -47,7 +56,11 @@ func listPages[T any](ctx context.Context, c *Client, collection string, query u
 		err := c.do(ctx, call{
 			op: "list " + collection, method: http.MethodGet, path: path, query: query,
 			read: func(d *json.Decoder) (err error) {
-				next, err = readPage(d, strings.ReplaceAll(path[len(path)-1], "-", "_"), &items)
+				var linked pageLinks
+				linked, err = readLinkedPage(d, strings.ReplaceAll(path[len(path)-1], "-", "_"), &items)
+				if *paged = *paged || len(linked) > 0; err == nil {
+					next, err = linked.next()
+				}
 				if err == nil && next != nil && (next.Get("marker") == "" || markers[next.Get("marker")]) {
 					return errLinkLeadsNowhere
 				}
@@ -71,12 +84,20 @@ func listPages[T any](ctx context.Context, c *Client, collection string, query u
 }
 
 // readPage appends a page's items, and returns the query of the next page, if any.
-// It decodes item by item, since an unpaged reply can have a hundred megabytes.
 func readPage[T any](d *json.Decoder, key string, items *[]T) (url.Values, error) {
+	links, err := readLinkedPage(d, key, items)
+	if err != nil {
+		return nil, err
+	}
+	return links.next()
+}
+
+// readLinkedPage decodes item by item, since an unpaged reply can have a hundred megabytes.
+func readLinkedPage[T any](d *json.Decoder, key string, items *[]T) (pageLinks, error) {
 	if err := expect(d, '{'); err != nil {
 		return nil, err
 	}
-	var links []struct{ Rel, Href string }
+	var links pageLinks
 	found := false
 	for d.More() {
 		name, err := d.Token()
@@ -101,6 +122,12 @@ func readPage[T any](d *json.Decoder, key string, items *[]T) (url.Values, error
 	if !found {
 		return nil, errIncomplete
 	}
+	return links, nil
+}
+
+type pageLinks []struct{ Rel, Href string }
+
+func (links pageLinks) next() (url.Values, error) {
 	for _, link := range links {
 		if link.Rel == "next" {
 			_, query, _ := strings.Cut(link.Href, "?")

@@ -60,6 +60,9 @@ func (c *Client) describe(p *Port, network *Network, shared interner) pool.Obser
 		InUse:   p.DeviceID != "" || p.Trunk != nil || isNetworkOwner(p.DeviceOwner),
 		TakenBy: c.takenBy(p), Disabled: p.disabled(), Age: p.age,
 	}
+	if p.Groups == nil && !c.knownExtensions().MayHave("security-group") {
+		o.Spec.Security = pool.SecurityOff
+	}
 	if c.driver.Paired {
 		o.Tags = shared.set(slices.DeleteFunc(slices.Clone(p.Tags), isCarrierTag))
 	}

@@ -44,7 +44,9 @@ func (c *Client) SelectPage(ctx context.Context, query pool.PageQuery) (ports []
 	if next != "" && strings.Split(next, ",")[0] == filters.Get("marker") {
 		return nil, "", &pool.CallError{Op: "list ports", Err: errLinkLeadsNowhere}
 	}
-	return keep(ports, matches), next, err
+	ports = keep(ports, matches)
+	c.projects.addAll(ports)
+	return ports, next, err
 }
 
 // QueryOf returns the query by which to describe a page's ports. Only the first

@@ -156,6 +156,7 @@ func (c *Client) onePort(ctx context.Context, r call) (Port, error) {
 	r.path = []string{"ports", r.port}
 	r.read = into(&reply, func() bool { return strings.EqualFold(reply.Port.ID, r.port) })
 	err := c.do(ctx, r)
+	c.projects.add(reply.Port.ProjectID)
 	return reply.Port, err
 }
 
@@ -172,12 +173,16 @@ func (c *Client) Select(ctx context.Context, query pool.Query) ([]Port, error) {
 		defer c.Prefetch(ctx)()
 	}
 	ports, err := c.listChecked(ctx, filters)
-	return keep(ports, matches), err
+	ports = keep(ports, matches)
+	c.projects.addAll(ports)
+	return ports, err
 }
 
 // PortsByID returns those of the ports that exist, with all their attributes.
 func (c *Client) PortsByID(ctx context.Context, ids []string) ([]Port, error) {
-	return c.portsByID(ctx, ids, nil)
+	ports, err := c.portsByID(ctx, ids, nil)
+	c.projects.addAll(ports)
+	return ports, err
 }
 
 func (c *Client) portsByID(ctx context.Context, ids, fields []string) ([]Port, error) {

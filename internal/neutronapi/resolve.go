@@ -36,6 +36,14 @@ func (c *Client) Resolve(ctx context.Context, spec pool.Spec) (pool.Spec, *Netwo
 		return pool.Spec{}, nil, err
 	}
 	spec.ProjectID = cmp.Or(spec.ProjectID, network.ProjectID)
+	c.projects.add(spec.ProjectID)
+	extensions, _ := c.Extensions(ctx) // unknown ones count as present
+	if wantsDefault && !extensions.MayHave("security-group") {
+		spec.Security, wantsDefault = pool.SecurityOff, false
+	}
+	if err := extensions.checkSecurity(spec.Security); err != nil {
+		return pool.Spec{}, nil, err
+	}
 	switch {
 	case wantsDefault && network.securesPorts():
 		group, err := c.defaultGroup(ctx, spec.ProjectID)

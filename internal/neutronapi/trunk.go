@@ -2,6 +2,7 @@ package neutronapi
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"net/http"
@@ -102,16 +103,26 @@ func (c *Client) checkOnTrunk(ctx context.Context, handle pool.Handle, change po
 type Parent struct {
 	Trunk
 	FixedIPs []FixedIP
+	// VIFDetails are the parent's, if they were asked for and policy shows them.
+	VIFDetails json.RawMessage
+}
+
+// SkipsSubports reports a binding on the iptables_hybrid firewall, which filters no subport.
+func SkipsSubports(vifDetails json.RawMessage) bool {
+	var details struct {
+		Hybrid bool `json:"ovs_hybrid_plug"`
+	}
+	return len(vifDetails) > 0 && json.Unmarshal(vifDetails, &details) == nil && details.Hybrid
 }
 
 // ParentsAt returns the trunks whose parent has one of the addresses.
 func (c *Client) ParentsAt(ctx context.Context, addresses []netip.Addr) ([]Parent, error) {
-	ports, err := c.listPorts(ctx, url.Values{"fields": {"id", "fixed_ips", "trunk_details"}}, "fixed_ips", byAddress(addresses))
+	ports, err := c.listPorts(ctx, url.Values{"fields": {"id", "fixed_ips", "trunk_details", "binding:vif_details"}}, "fixed_ips", byAddress(addresses))
 	var parents []Parent
 	for i := range ports {
 		p := &ports[i]
 		if p.Trunk != nil && slices.ContainsFunc(p.FixedIPs, func(ip FixedIP) bool { return slices.Contains(addresses, ip.Address) }) {
-			parents = append(parents, Parent{Trunk{ID: p.Trunk.ID, ParentID: p.ID, Subports: p.Trunk.Subports}, p.FixedIPs})
+			parents = append(parents, Parent{Trunk{ID: p.Trunk.ID, ParentID: p.ID, Subports: p.Trunk.Subports}, p.FixedIPs, p.VIFDetails})
 		}
 	}
 	return parents, err

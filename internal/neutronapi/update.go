@@ -29,6 +29,15 @@ func (c *Client) Update(ctx context.Context, handle pool.Handle, change pool.Cha
 // Neutron's answer shows it, or a zero Port if only tags were written.
 func (c *Client) update(ctx context.Context, handle pool.Handle, change pool.Change, attributes map[string]any) (Port, error) {
 	id := handle.Port.ID
+	if change.Filter != nil {
+		extensions, _ := c.Extensions(ctx) // unknown ones count as present
+		if err := extensions.checkSecurity(change.Filter.Security); err != nil {
+			return Port{}, err
+		}
+		if !extensions.MayHave("security-group") {
+			change.Filter = nil // every port is unfiltered as it is
+		}
+	}
 	if change.Scrub {
 		// DHCP options go only by name, and an attribute whose extension is off is refused.
 		port, err := c.Port(ctx, id)

@@ -50,6 +50,7 @@ func NoSuchHost(host string, err error) error {
 func IsFinal(err error) bool {
 	for _, kind := range []error{
 		pool.ErrNoVLANs, pool.ErrBinding, pool.ErrNotFound, pool.ErrForbidden, pool.ErrInvalid, pool.ErrConflict, pool.ErrPortGone,
+		pool.ErrUnsupported,
 	} {
 		if errors.Is(err, kind) {
 			return true

@@ -1,8 +1,9 @@
-package cloud
+package login
 
 import (
 	"context"
 	"errors"
+	"net"
 	"net/http"
 	"testing"
 	"testing/synctest"
@@ -15,9 +16,9 @@ import (
 // loginTimes asks for a login ten times a second, and returns when one was made.
 func loginTimes(t *testing.T, span time.Duration, result error) (times []float64) {
 	synctest.Test(t, func(t *testing.T) {
-		p, start := newPacer(), time.Now()
+		p, start := NewPacer(), time.Now()
 		for ; time.Since(start) < span; time.Sleep(100 * time.Millisecond) {
-			_ = p.try(t.Context(), func(context.Context) error {
+			_ = p.Try(t.Context(), func(context.Context) error {
 				times = append(times, time.Since(start).Seconds())
 				return result
 			})
@@ -33,7 +34,7 @@ func TestRefusedLoginsAreRare(t *testing.T) {
 }
 
 func TestAnOutageIsProbedEveryFewSeconds(t *testing.T) {
-	times := loginTimes(t, 20*time.Second, errors.New("connection refused"))
+	times := loginTimes(t, 20*time.Second, &net.OpError{Op: "dial", Err: errors.New("connection refused")})
 	assert.InDeltaSlice(t, []float64{0, 0.3, 0.8, 1.8, 3.8, 7.8, 12.8, 17.8}, times, 0.1)
 }
 
