@@ -9,6 +9,6 @@ configMapGenerator:
       - CLOUD=openstack
       - SUBNETS=
       - SECURITY_GROUPS=
-      - SERVICE_CIDRS=10.96.0.0/12
+      - SERVICE_CIDRS=
   - name: portpool-cni
     files: [10-portpool.conflist]

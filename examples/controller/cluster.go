@@ -66,7 +66,7 @@ func (c cluster) newManager(ctx context.Context, o *options) (manager.Manager, e
 	ctx, cancel := context.WithTimeout(ctx, startUpTimeout)
 	defer cancel()
 	var optional []client.ObjectList
-	if o.gateways.on() {
+	if o.gateways.On {
 		optional = append(optional, &v1.NodeGatewayList{})
 	}
 	if err := manifests.EnsureCRDs(ctx, c.api, optional...); err != nil {
@@ -98,6 +98,7 @@ func (c cluster) newManager(ctx context.Context, o *options) (manager.Manager, e
 	// Asking now fills the caches on a standby too, which shortens a takeover.
 	err = errors.Join(
 		mgr.GetFieldIndexer().IndexField(ctx, &corev1.Pod{}, store.IndexUID, store.UID),
+		mgr.GetFieldIndexer().IndexField(ctx, &v1.PodPort{}, store.IndexNode, store.NodeOf),
 		mgr.GetFieldIndexer().IndexField(ctx, &corev1.Node{}, plan.IndexHost, plan.NodeHosts),
 	)
 	for _, object := range []client.Object{&corev1.Namespace{}, &v1.PodPort{}, &v1.NamespaceNetwork{}} {

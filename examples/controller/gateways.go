@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"slices"
 
 	"github.com/spf13/pflag"
 
@@ -15,29 +14,27 @@ import (
 
 // gatewayOptions are the settings of the nodes' own ports.
 type gatewayOptions struct {
-	serviceCIDRs, nodeCIDRs, groups []string
-	// destinations are both kinds of range, sorted.
-	destinations []netip.Prefix
+	gateways.Settings
+	serviceCIDRs, nodeCIDRs []string
 }
 
 func (g *gatewayOptions) addFlags(f *pflag.FlagSet) {
-	f.StringSliceVar(&g.serviceCIDRs, "service-cidrs", nil, "the cluster's Service `ranges`; gives each node a port, through which its pods reach them")
-	f.StringSliceVar(&g.nodeCIDRs, "node-cidrs", nil, "`ranges` of the nodes' own addresses, which pods then reach through their node too")
-	f.StringSliceVar(&g.groups, "node-security-groups", nil, "`ids` of the groups of the nodes' ports (default: --security-groups)")
+	f.BoolVar(&g.On, "services", false, "give the nodes ports, so that pods reach Services and nodes")
+	f.StringSliceVar(&g.serviceCIDRs, "service-cidrs", nil, "Service `ranges` of a cluster that has no ServiceCIDR objects; implies --services")
+	f.StringSliceVar(&g.nodeCIDRs, "node-cidrs", nil, "`ranges` that pods reach through their node, beside the nodes and the API server")
+	f.StringSliceVar(&g.SecurityGroupIDs, "node-security-groups", nil, "`ids` of the groups of the nodes' ports (default: --security-groups)")
 }
 
 func (g *gatewayOptions) complete() error {
-	g.serviceCIDRs, g.nodeCIDRs, g.groups = tidy(g.serviceCIDRs), tidy(g.nodeCIDRs), tidy(g.groups)
-	services, servicesErr := parseRanges("--service-cidrs", g.serviceCIDRs)
-	nodes, nodesErr := parseRanges("--node-cidrs", g.nodeCIDRs)
+	var servicesErr, nodesErr error
+	g.Services, servicesErr = parseRanges("--service-cidrs", g.serviceCIDRs)
+	g.Beyond, nodesErr = parseRanges("--node-cidrs", g.nodeCIDRs)
 	if err := errors.Join(servicesErr, nodesErr); err != nil {
 		return err
 	}
-	g.destinations = slices.Concat(services, nodes)
-	slices.SortFunc(g.destinations, netip.Prefix.Compare)
-	g.destinations = slices.Compact(g.destinations)
-	if !g.on() && len(g.nodeCIDRs)+len(g.groups) > 0 {
-		return errors.New("--node-cidrs and --node-security-groups need --service-cidrs")
+	g.On, g.SecurityGroupIDs = g.On || len(g.Services) > 0, tidy(g.SecurityGroupIDs)
+	if !g.On && len(g.Beyond)+len(g.SecurityGroupIDs) > 0 {
+		return errors.New("--node-cidrs and --node-security-groups need --services")
 	}
 	return nil
 }
@@ -53,16 +50,14 @@ func parseRanges(flag string, cidrs []string) (ranges []netip.Prefix, _ error) {
 	return ranges, nil
 }
 
-func (g *gatewayOptions) on() bool { return len(g.serviceCIDRs) > 0 }
-
 // addGateways also runs after the flag is dropped, for as long as nodes have ports to release.
 func (c *controller) addGateways(ctx context.Context) error {
-	if exist, err := gateways.Exist(ctx, c.records); err != nil || !exist && !c.gateways.on() {
+	if exist, err := gateways.Exist(ctx, c.records); err != nil || !exist && !c.gateways.On {
 		return err
 	}
 	r := &gateways.Reconciler{
 		Cache: c.planner.Cache, Store: c.records, Pool: c.pools, Planner: c.planner, Events: c.events,
-		Destinations: c.gateways.destinations, SecurityGroupIDs: c.gateways.groups,
+		Settings: c.gateways.Settings,
 	}
 	c.holdings = append(c.holdings, func(ctx context.Context) ([]pool.Holding, error) { return gateways.Held(ctx, c.records) })
 	c.handlers = append(c.handlers, r.OnEvent)

@@ -76,7 +76,7 @@ func TestBadSettingsAreNamed(t *testing.T) {
 		"--fake --lease-duration=0s":        "--lease-duration",
 		"--fake --service-cidrs=10.96.0.1":  "--service-cidrs",
 		"--fake --service-cidrs=0.0.0.0/0":  "not the default route",
-		"--fake --node-cidrs=10.0.0.0/24":   "need --service-cidrs",
+		"--fake --node-cidrs=10.0.0.0/24":   "need --services",
 	} {
 		_, err := parseOptions(strings.Fields(args))
 		assert.ErrorContains(t, err, want)

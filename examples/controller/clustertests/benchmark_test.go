@@ -32,7 +32,8 @@ const (
 )
 
 // BenchmarkPodToReady times pods from their creation until the last is Ready, on one node,
-// with portpool and with the reference bridge plugin. The two take turns, and an iteration
+// with portpool and with the reference bridge plugin, each with the same chained plugins.
+// The two take turns, and an iteration
 // is one turn of each. It reports the median times, and the median of the iterations' ratios.
 //
 // The lab's Neutron takes processor time from the nodes, which a real cloud's does not.
@@ -86,7 +87,9 @@ func (con contender) race(b *testing.B, c *cluster, pods int) {
 		},
 		func() {
 			c.on(benchNode, `echo '{"cniVersion": "1.0.0", "name": "bridge", "plugins": [{"type": "bridge", "isGateway": true,
-				"ipam": {"type": "host-local", "subnet": "10.244.0.0/24"}}]}' >/run/bridge; mv /run/bridge `+bridgeConfig)
+				"ipam": {"type": "host-local", "subnet": "10.244.0.0/24"}},
+				{"type": "portpool-portmap", "capabilities": {"portMappings": true}},
+				{"type": "portpool-bandwidth", "capabilities": {"bandwidth": true}}]}' >/run/bridge; mv /run/bridge `+bridgeConfig)
 			bridge = append(bridge, theirs.timeUntilReady(pods, "10.244."))
 			theirs.deleteTimed()
 			c.on(benchNode, "rm "+bridgeConfig)

@@ -72,12 +72,13 @@ func (n namespace) portsByPod() map[string]string {
 
 // upgradeAgents rolls out a plugin that differs from the installed one by a byte at its end.
 func (c *cluster) upgradeAgents() {
-	program, err := os.ReadFile(filepath.Join(os.Getenv("LAB_DIR"), "data/bin/portpool"))
+	bin := filepath.Join(os.Getenv("LAB_DIR"), "data/bin")
+	program, err := os.ReadFile(filepath.Join(bin, "portpool"))
 	require.NoError(c.t, err)
 	program = append(program, 0)
 	file, sum := filepath.Join(c.t.TempDir(), "portpool"), fmt.Sprintf("%x", sha256.Sum256(program))
 	require.NoError(c.t, os.WriteFile(file, program, 0o700))
-	c.lab("image", "localhost/portpool-next:lab", file)
+	c.lab("image", "localhost/portpool-next:lab", file, filepath.Join(bin, "portmap"), filepath.Join(bin, "bandwidth"))
 	c.kubectl(system, "set", "image", agents, "agent=localhost/portpool-next:lab")
 	c.awaitRollout(system, agents)
 	for _, node := range nodes {

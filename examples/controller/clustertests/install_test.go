@@ -13,8 +13,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// firstRelease is the commit of the oldest release, from which every later one must upgrade.
-const firstRelease = "4edb285"
+// These are the commits of the releases, from which every later one must upgrade.
+const firstRelease, secondRelease = "4edb285", "9d44605"
 
 func TestLiveKubeletUninstallRefusesAndThenLeavesNothing(t *testing.T) {
 	n := deployed(t).namespace()
@@ -32,7 +32,7 @@ func TestLiveKubeletUninstallRefusesAndThenLeavesNothing(t *testing.T) {
 	assert.NotContains(t, n.kubectl("get", "namespaces,customresourcedefinitions,clusterroles,clusterrolebindings", "--output=name"), "portpool")
 	for _, node := range nodes {
 		assert.Empty(t, n.on(node, `find /opt/cni /etc/cni /var/lib/cni -name '*portpool*'`), node)
-		assert.NotRegexp(t, `(?m)^pp|portpool`, n.on(node, "ls /sys/class/net; ovs-vsctl list-ports br-int; nft list tables"), node)
+		assert.NotRegexp(t, `(?m)^pp|portpool|proto 112`, n.on(node, "ls /sys/class/net; ovs-vsctl list-ports br-int; nft list tables; ip rule"), node)
 	}
 	n.lab("undeploy") // it may be repeated
 }
@@ -66,17 +66,62 @@ func TestLiveKubeletTheFirstReleaseIsUpgradedUnderRunningPods(t *testing.T) {
 	c.awaitDown(before[server.Name])
 }
 
-// installFirstRelease follows that release's manual, but for a CNI version that containerd 1.6 speaks.
-func (c *cluster) installFirstRelease() {
-	const image = "localhost/portpool-controller:" + firstRelease
-	source := c.t.TempDir()
-	in := func(path string) string { return filepath.Join(source, path) }
-	c.must(c.run("git", "-C", "../../..", "archive", "--output", in("release.tar"), firstRelease))
+func TestLiveKubeletPodsKeepTheirConnectionsThroughAnUpgrade(t *testing.T) {
+	c := newCluster(t)
+	c.lab("undeploy")
+	c.installSecondRelease()
+	n := c.namespace()
+	n.web("node-1", 1)
+	server := &n.pods("web")[0]
+	callers := []*caller{
+		n.holder("near", "node-1", "http://web"), n.holder("far", "node-2", "http://web"), n.holder("api", "node-2", apiServer),
+		n.holder("direct", "node-2", "http://"+server.Status.PodIP+":8080"),
+		n.caller("tcp", "node-2", "http://web"), n.caller("udp", "node-2", "udp://web:80"),
+	}
+	old := callers[1].pod
+	assert.NotEqual(t, old.Status.PodIP, c.awaitAnswer(old, "http://web/from"))
+
+	c.deploy()
+	c.await("an old pod is seen under its own address", func() bool { return c.awaitAnswer(old, "http://web/from") == old.Status.PodIP })
+	for _, calls := range callers {
+		calls.lostNothing("the upgrade")
+	}
+}
+
+// buildRelease gives the nodes a release's image. in turns a path of its source into a full one.
+func (c *cluster) buildRelease(commit string) (image string, in func(path string) string) {
+	image, source := "localhost/portpool-controller:"+commit, c.t.TempDir()
+	in = func(path string) string { return filepath.Join(source, path) }
+	c.must(c.run("git", "-C", "../../..", "archive", "--output", in("release.tar"), commit))
 	c.must(c.run("tar", "-C", source, "-xf", in("release.tar")))
 	c.must(c.run("go", "build", "-C", in("examples/controller"), "-o", in("controller")))
 	c.must(c.run("go", "build", "-C", in("examples/cni"), "-o", in("portpool")))
-	c.lab("image", image, in("controller"))
+	c.lab("image", image, in("controller"), in("portpool"))
+	return image, in
+}
 
+// installSecondRelease follows that release's manual.
+func (c *cluster) installSecondRelease() {
+	_, in := c.buildRelease(secondRelease)
+	require.NoError(c.t, os.Mkdir(in("site"), 0o700))
+	c.must(c.run("cp", os.Getenv("OS_CLIENT_CONFIG_FILE"), in("site/clouds.yaml")))
+	require.NoError(c.t, os.WriteFile(in("site/kustomization.yaml"), []byte(os.ExpandEnv(`
+resources: [../deploy/bare-metal]
+namespace: portpool-system
+images: [{name: portpool-controller, newName: localhost/portpool-controller, newTag: "`+secondRelease+`"}]
+secretGenerator: [{name: portpool-openstack, files: [clouds.yaml]}]
+configMapGenerator:
+  - {name: portpool-settings, behavior: merge, literals: [CLOUD=$OS_CLOUD, SUBNETS=$LAB_SUBNET_ID, SECURITY_GROUPS=$LAB_SG_OPEN_ID]}
+`)), 0o600))
+	c.kubectl("apply", "--kustomize", in("site"))
+	c.awaitRollout(system, agents)
+	c.kubectl("apply", "--filename", in("examples/lab/cluster/coredns.yaml"))
+	c.awaitRollout("--namespace=kube-system", "deployment/coredns")
+}
+
+// installFirstRelease follows that release's manual, but for a CNI version that containerd 1.6 speaks.
+func (c *cluster) installFirstRelease() {
+	image, in := c.buildRelease(firstRelease)
 	manifests := in("examples/controller/manifests") + "/"
 	deployment, err := os.ReadFile(manifests + "deployment.yaml")
 	require.NoError(c.t, err)

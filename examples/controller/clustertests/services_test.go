@@ -8,7 +8,11 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"slices"
+	"strconv"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -68,6 +72,9 @@ func TestLiveKubeletServicesSpanNamespacesWithTheirOwnSubnets(t *testing.T) {
 	}
 	assert.Equal(t, "ok", c.awaitAnswer(client, apiServer))
 
+	assert.Equal(t, server.Name, c.on("node-2", "curl -sS -m 30 http://"+server.Status.PodIP+":8080"), "through the router")
+	assert.NotEmpty(t, c.awaitAnswer(client, "http://"+ipv4.nodes[0]+":10256/healthz"))
+
 	network := c.Port(c.portOf(server)).NetworkID
 	shop.delete()
 	c.await("the namespace's network is gone, with the nodes' ports", func() bool {
@@ -75,9 +82,12 @@ func TestLiveKubeletServicesSpanNamespacesWithTheirOwnSubnets(t *testing.T) {
 		c.Get("networks?id="+network, &reply)
 		return len(reply.Networks) == 0
 	})
-	for _, node := range nodes {
-		assert.Len(t, c.gateways(node), 2, "for kube-system and the other namespace")
-		assert.Equal(t, "2", c.on(node, "ls /sys/class/net | grep -c ^ppgw"))
+	for node, others := range map[string]int{"node-1": 0, "node-2": 1} {
+		if strings.Contains(c.kubectl("--namespace=kube-system", "get", "pods", "--output=wide"), node) {
+			others++
+		}
+		assert.Len(t, c.gateways(node), others, "only where it has pods")
+		assert.Equal(t, strconv.Itoa(others), c.on(node, "ls /sys/class/net | grep -c ^ppgw || true"))
 	}
 
 	office.delete()
@@ -95,21 +105,50 @@ func TestLiveKubeletTheDocumentedGroupRulesAreEnoughAndNeeded(t *testing.T) {
 	allow := func(to, from string) string {
 		return c.Add("security-group-rules", "security_group_rule", livetest.Fields{"security_group_id": to, "direction": "ingress", "remote_group_id": from})
 	}
-	rules := []string{allow(podGroup, nodeGroup), allow(nodeGroup, podGroup)}
+	rules := []string{allow(podGroup, nodeGroup), allow(nodeGroup, podGroup), allow(podGroup, podGroup)}
 	c.undeployAtEnd()
 	c.deploy("--project="+c.ProjectID, "SECURITY_GROUPS="+podGroup, "--node-security-groups="+nodeGroup)
 
 	n := c.namespace()
 	n.web("node-1", 1)
 	server, client := &n.pods("web")[0], n.start("client", "node-2", "serve")
+	direct := "http://" + server.Status.PodIP + ":8080"
 	assert.Equal(t, server.Name, c.awaitAnswer(client, "http://web"))
-	assert.Equal(t, server.Name, c.awaitAnswer(client, "udp://web:80"))
 	assert.Equal(t, "ok", c.awaitAnswer(client, apiServer))
-	_, err := c.get(client, "http://"+server.Status.PodIP+":8080")
-	assert.ErrorContains(t, err, "deadline exceeded", "no rule lets pods reach each other directly")
+	c.awaitFromOutside(direct, server.Name)
 
 	c.Delete("security-group-rules/" + rules[1])
-	c.await("pods lose their Services", func() bool { _, err := c.get(client, apiServer); return err != nil })
+	c.await("pods lose the API server", func() bool { _, err := c.get(client, apiServer); return err != nil })
 	c.Delete("security-group-rules/" + rules[0])
-	c.await("the probe fails", func() bool { return c.exists(server) && !ready(server) })
+	c.await("the API server loses pods", func() bool { _, err := c.fromOutside(direct); return err != nil })
+	c.Delete("security-group-rules/" + rules[2])
+	c.await("pods lose each other", func() bool { _, err := c.get(client, direct); return err != nil })
+	assert.Equal(t, server.Name, c.on("node-1", "curl -sS -m 30 "+direct), "probes need no rule")
+}
+
+func TestLiveKubeletANodesLostPortIsReplaced(t *testing.T) {
+	n := deployed(t).namespace()
+	n.web("node-1", 1)
+	client, calls := n.start("client", "node-2", "serve"), n.caller("calls", "node-2", "udp://web:80")
+	lost := n.gateways("node-2")[0].PortID
+	changes, err := n.api.Watch(n.ctx, &corev1.NodeList{})
+	require.NoError(t, err)
+	defer changes.Stop()
+
+	n.Delete("ports/" + lost)
+	began := time.Now()
+	for said := false; !said; {
+		select {
+		case change := <-changes.ResultChan():
+			said = slices.ContainsFunc(change.Object.(*corev1.Node).Status.Conditions, func(c corev1.NodeCondition) bool { return c.Reason == "GatewayLost" })
+		case <-time.After(patience):
+			require.FailNow(t, "the node's condition never says so")
+		}
+	}
+	n.kubectl("wait", "node/node-2", "--for=condition=NetworkUnavailable=false", "--timeout", patience.String())
+	t.Logf("replaced after %.1f s", time.Since(began).Seconds())
+	assert.NotEqual(t, lost, n.gateways("node-2")[0].PortID)
+	assert.Equal(t, "ok", n.awaitAnswer(client, apiServer))
+	assert.Contains(t, n.kubectl("get", "events", "--field-selector=reason=GatewayLost"), lost)
+	calls.lostNothing("the loss of its node's port")
 }

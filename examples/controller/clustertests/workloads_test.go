@@ -71,9 +71,13 @@ func ready(pod *corev1.Pod) bool {
 // start returns a pod of the workload once it is Ready.
 func (n namespace) start(name, node string, args ...string) *corev1.Pod {
 	n.t.Helper()
-	pod := &corev1.Pod{ObjectMeta: n.meta(name), Spec: podSpec(node, args...)}
+	return n.launch(&corev1.Pod{ObjectMeta: n.meta(name), Spec: podSpec(node, args...)})
+}
+
+func (n namespace) launch(pod *corev1.Pod) *corev1.Pod {
+	n.t.Helper()
 	n.create(pod)
-	n.await(name+" is Ready", func() bool { return n.exists(pod) && ready(pod) })
+	n.await(pod.Name+" is Ready", func() bool { return n.exists(pod) && ready(pod) })
 	return pod
 }
 
@@ -144,9 +148,18 @@ type caller struct {
 
 // caller starts a pod, and forgives what it loses before its first answer.
 func (n namespace) caller(name, node, target string) *caller {
+	return n.follow(n.start(name, node, "call", target))
+}
+
+// holder is a caller that keeps one connection.
+func (n namespace) holder(name, node, target string) *caller {
+	return n.follow(n.start(name, node, "hold", target))
+}
+
+func (n namespace) follow(pod *corev1.Pod) *caller {
 	n.t.Helper()
-	c := &caller{namespace: n, pod: n.start(name, node, "call", target)}
-	n.await(name+" has an answer", func() bool {
+	c := &caller{namespace: n, pod: pod}
+	n.await(pod.Name+" has an answer", func() bool {
 		c.checked = slices.IndexFunc(c.results(), func(line string) bool { return strings.HasPrefix(line, "answer") })
 		return c.checked >= 0
 	})

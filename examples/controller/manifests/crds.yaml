@@ -151,7 +151,21 @@ spec:
               properties:
                 host: {type: string}
                 destinations: {type: array, items: {type: string}}
-                interfaces: # as in a PodPort
+                home: {type: string}
+                lost: {type: array, items: {type: string}}
+                services: {type: array, items: {type: string}}
+                beyond: {type: array, items: {type: string}}
+                addresses: {type: array, items: {type: string}}
+                hostPorts:
+                  type: array
+                  items:
+                    type: object
+                    required: [protocol, from, to]
+                    properties:
+                      protocol: {type: string}
+                      from: {type: string}
+                      to: {type: string}
+                interfaces: &interfaces # as in a PodPort
                   type: array
                   items:
                     type: object
@@ -186,3 +200,4 @@ spec:
                                 properties:
                                   destination: {type: string}
                                   nextHop: {type: string}
+                inlets: *interfaces

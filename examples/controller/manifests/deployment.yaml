@@ -42,6 +42,7 @@ spec:
             - --pod-vif=$(POD_VIF)
             - --subnets=$(SUBNETS)
             - --security-groups=$(SECURITY_GROUPS)
+            - --services
             - --service-cidrs=$(SERVICE_CIDRS)
           livenessProbe:
             httpGet: {host: 127.0.0.1, port: 8082, path: /healthz}

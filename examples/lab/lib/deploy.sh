@@ -3,14 +3,14 @@
 
 readonly DEPLOY_TIMEOUT=10m
 
-# load_image NAME ROOT ENTRYPOINT_JSON: gives every node an image of one layer, and removes ROOT.
+# load_image NAME ROOT ENTRYPOINT_JSON [COMMAND_JSON]: gives every node an image of one layer, and removes ROOT.
 load_image() {
   local n work=$2.image
   mkdir -p "$work"
   tar -C "$2" --owner=0 --group=0 --mtime=@0 --sort=name -cf "$work/layer.tar" .
-  jq -n --argjson Entrypoint "$3" --arg architecture "$(dpkg --print-architecture)" \
+  jq -n --argjson Entrypoint "$3" --argjson Cmd "${4:-[]}" --arg architecture "$(dpkg --print-architecture)" \
     --arg layer "sha256:$(sha256sum <"$work/layer.tar" | cut -d' ' -f1)" '{$architecture, os: "linux",
-      config: {Env: ["PATH=/usr/local/bin:/bin"], $Entrypoint}, rootfs: {type: "layers", diff_ids: [$layer]}}' >"$work/config.json"
+      config: {Env: ["PATH=/usr/local/bin:/bin"], $Entrypoint, $Cmd}, rootfs: {type: "layers", diff_ids: [$layer]}}' >"$work/config.json"
   jq -n --arg name "$1" '[{Config: "config.json", RepoTags: [$name], Layers: ["layer.tar"]}]' >"$work/manifest.json"
   for n in $(node_numbers); do
     tar -C "$work" -c manifest.json config.json layer.tar | on_node "node-$n" ctr -n k8s.io images import - >/dev/null || return
@@ -18,27 +18,37 @@ load_image() {
   rm -rf "$2" "$work"
 }
 
+# add_busybox ROOT: the applets whose names are still free, and the usual folders.
+add_busybox() {
+  local applet
+  install -d "$1"/{.,bin,etc}
+  install -dm 1777 "$1/tmp"
+  cp /bin/busybox "$1/bin/"
+  for applet in $(busybox --list); do [[ -e $1/bin/$applet ]] || ln -s busybox "$1/bin/$applet"; done
+}
+
+# add_libraries ROOT PROGRAM...: a static build would share no cache with any other, and take minutes.
+add_libraries() {
+  # ldd fails on a static program.
+  { ldd "${@:2}" 2>/dev/null || true; } | awk 'NF > 1 && $(NF - 1) ~ /^\// { print $(NF - 1) }' | sort -u |
+    (umask 022 && xargs -r cp --parents --dereference -t "$1")
+}
+
 # load_busybox NAME ENTRYPOINT_JSON
 load_busybox() {
-  local root applet
+  local root
   root=$(mktemp -dp "$RUN")
-  install -d "$root"/{.,bin,etc}
-  install -dm 1777 "$root/tmp"
-  cp /bin/busybox "$root/bin/"
-  for applet in $(busybox --list | grep -vx busybox); do ln -s busybox "$root/bin/$applet"; done
+  add_busybox "$root"
   load_image "$1" "$root" "$2"
 }
 
-# load_programs NAME PROGRAM...: the first is the entry point. Programs bring the libraries
-# that they need, because a static build would share no cache with any other, and take minutes.
+# load_programs NAME PROGRAM...: the first is the entry point.
 load_programs() {
   local root
   root=$(mktemp -dp "$RUN")
   chmod 755 "$root"
   install -Dt "$root/usr/local/bin" "${@:2}"
-  # ldd fails on a static program.
-  { ldd "${@:2}" 2>/dev/null || true; } | awk 'NF > 1 && $(NF - 1) ~ /^\// { print $(NF - 1) }' | sort -u |
-    (umask 022 && xargs -r cp --parents --dereference -t "$root")
+  add_libraries "$root" "${@:2}"
   load_image "$1" "$root" "[\"/usr/local/bin/${2##*/}\"]"
 }
 
@@ -55,15 +65,16 @@ build_portpool() {
   go build -C "$HERE/../controller" -buildvcs=false -o "$bin/controller"
   go build -C "$HERE/../cni" -buildvcs=false -o "$bin/portpool"
   go build -C "$HERE/../poolctl" -buildvcs=false -o "$bin/poolctl"
+  go build -C "$HERE/../cni" -buildvcs=false -o "$bin/" tool # the reference plugins
   tag=$(cat "$bin"/* | sha256sum | cut -c1-12)
-  once "image-$tag" load_programs "localhost/portpool-controller:$tag" "$bin"/{controller,portpool,poolctl}
+  once "image-$tag" load_programs "localhost/portpool-controller:$tag" "$bin"/{controller,portpool,poolctl,portmap,bandwidth}
   echo "$tag"
 }
 
 # write_site TAG [SETTING=VALUE | --FLAG]...: what docs/install.md has an operator write.
 write_site() {
   local site=$LAB_DIR/site name flags=()
-  local -A settings=([CLOUD]=lab-admin [SUBNETS]=$LAB_SUBNET_ID [SECURITY_GROUPS]=$LAB_SG_OPEN_ID [SERVICE_CIDRS]=$SERVICE_CIDR)
+  local -A settings=([CLOUD]=lab-admin [SUBNETS]=$LAB_SUBNET_ID [SECURITY_GROUPS]=$LAB_SG_OPEN_ID)
   for name in "${@:2}"; do
     case $name in
       --*) flags+=("$name") ;;

@@ -1,9 +1,10 @@
-// Package agent runs on each node, in the DaemonSet. It installs the plugin and plugs the
-// node's own ports. It is not on the path of any packet or ADD, and leaves all as
-// it is when it stops, so it can be replaced under running pods.
+// Package agent runs on each node, in the DaemonSet. It installs the plugin, plugs the
+// node's own ports, and keeps the routes current. No packet passes through it, and it
+// leaves all as it is when it stops, so it can be replaced under running pods.
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,26 +12,43 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
+	"reflect"
+	"slices"
 	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/spf13/pflag"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/watch"
-	"k8s.io/client-go/rest"
+	corev1 "k8s.io/api/core/v1"
 
-	"github.com/portpool/portpool/examples/cni/internal/kube"
+	"github.com/portpool/portpool/examples/cni/internal/datapath"
 	"github.com/portpool/portpool/examples/cni/internal/wiring"
 	v1 "github.com/portpool/portpool/examples/controller/api/v1"
 )
 
-const retryPause = 2 * time.Second
+const (
+	// repairEvery is how often the agent looks at the node when the cluster does not change.
+	repairEvery = 30 * time.Second
+	retryPause  = 2 * time.Second
+	// changePause lets a burst of changes become one round.
+	changePause = 100 * time.Millisecond
+)
+
+var (
+	errNoPort   = errors.New("the node has no port yet: see its events, and check that the controller runs with --services")
+	errPortLost = errors.New("a port of the node is gone from Neutron, and is being replaced")
+)
 
 type agent struct {
 	installation
-	ready atomic.Bool
+	cluster *cluster
+	router  router
+	// ports are those that were plugged for portsOf, if that went well.
+	ports   []datapath.OwnPort
+	portsOf *v1.NodeGatewaySpec
+	// available is what the node's condition was last set to.
+	available *bool
+	ready     atomic.Bool
 }
 
 // Run is "portpool agent". It blocks until a signal comes.
@@ -53,11 +71,9 @@ func Run(args []string) error {
 	if err := a.load(*template); err != nil {
 		return err
 	}
-	program, err := os.Open("/proc/self/exe")
-	if err != nil {
+	if err := a.openPrograms(); err != nil {
 		return err
 	}
-	defer program.Close()
 	// From here on the agent sees what the plugin sees: the node's kubeconfig, ovs-vsctl and pods' namespaces.
 	if err := errors.Join(syscall.Chroot(*root), os.Chdir("/")); err != nil {
 		return fmt.Errorf("--host-root: %w", err)
@@ -66,23 +82,23 @@ func Run(args []string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	go a.serveHealth(*health)
-	step := a.uninstall
-	if !*uninstall {
-		if err := a.installProgram(program); err != nil {
-			return err
-		}
-		client, err := kube.Records(a.config.Kubeconfig)
-		if err != nil {
-			return err
-		}
-		step = func(ctx context.Context) error { return a.follow(ctx, client) }
+	if *uninstall {
+		a.uninstall(ctx)
+		return nil
 	}
-	for ctx.Err() == nil {
-		if err := step(ctx); err != nil && ctx.Err() == nil {
-			log.Print(err)
-			time.Sleep(retryPause)
-		}
+	// Before anything is installed, so that a node which cannot be upgraded keeps what it has.
+	if err := datapath.CheckNode(ctx); err != nil {
+		return err
 	}
+	var err error
+	if a.cluster, err = watchCluster(ctx, a.config.Kubeconfig); err != nil {
+		return err
+	}
+	if err := a.installPrograms(); err != nil {
+		return err
+	}
+	a.router = router{pods: a.config.Pods().Store, gateways: a.config.Gateways().Store}
+	a.follow(ctx)
 	return nil
 }
 
@@ -96,59 +112,110 @@ func (a *agent) serveHealth(address string) {
 	log.Fatal((&http.Server{Addr: address, Handler: mux, ReadHeaderTimeout: 10 * time.Second}).ListenAndServe())
 }
 
-// follow brings the node in line with its record, and returns when it is time to do so again.
-func (a *agent) follow(ctx context.Context, client *rest.RESTClient) error {
-	request := func() *rest.Request {
-		return client.Get().Resource("nodegateways").
-			Param("fieldSelector", fields.OneTermEqualSelector(metav1.ObjectNameField, a.nodeName).String())
-	}
-	var records v1.NodeGatewayList
-	if err := request().Timeout(kube.Patience).Do(ctx).Into(&records); err != nil {
-		return fmt.Errorf("read the node's NodeGateway: %w", err)
-	}
-	var spec v1.NodeGatewaySpec
-	if len(records.Items) > 0 {
-		spec = records.Items[0].Spec
-	}
-	// A signal must not leave an interface half made.
-	applyCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), a.config.Timeout())
-	defer cancel()
-	err := a.apply(applyCtx, spec)
-	if wasReady := a.ready.Swap(err == nil && len(spec.Interfaces) > 0); err != nil {
-		return err
-	} else if len(spec.Interfaces) == 0 {
-		log.Print("the node has no port yet: see its events, and check that the controller runs with --service-cidrs")
-	} else if !wasReady {
-		log.Print("the node is ready for pods")
-	}
-	return kube.AwaitChange(ctx, func(ctx context.Context) (watch.Interface, error) {
-		return request().Param("watch", "true").Param("resourceVersion", records.ResourceVersion).Watch(ctx)
-	})
-}
-
-// apply installs the configuration last, since that turns the node Ready.
-func (a *agent) apply(ctx context.Context, spec v1.NodeGatewaySpec) error {
-	c := *a.config
-	if c.TrunkInterface == "" && len(spec.Interfaces) > 0 && (spec.Interfaces[0].VLAN != 0 || spec.Interfaces[0].VIFType == wiring.VIFMacvlan) {
-		var err error
-		if c.TrunkInterface, err = wiring.InterfaceWithAddress(spec.Host); err != nil {
-			return fmt.Errorf("find the trunk's NIC, or set trunkInterface: %w", err)
+// follow keeps the node in line with the cluster until ctx ends.
+func (a *agent) follow(ctx context.Context) {
+	repair := time.NewTicker(repairEvery)
+	defer repair.Stop()
+	for ctx.Err() == nil {
+		// A signal must not leave an interface half made.
+		roundCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), a.config.Timeout())
+		err := a.round(roundCtx)
+		cancel()
+		var retry <-chan time.Time
+		if wasReady := a.ready.Swap(err == nil); err != nil {
+			log.Print(err)
+			retry = time.After(retryPause)
+		} else if !wasReady {
+			log.Print("the node is ready for pods")
+		}
+		time.Sleep(changePause)
+		select {
+		case <-ctx.Done():
+		case <-a.cluster.changed:
+		case <-retry:
+		case <-repair.C:
+			a.portsOf, a.router.rules = nil, "" // someone may have removed them
 		}
 	}
-	plugged, err := gatewayOf(&c).apply(ctx, spec)
-	if plugged == 0 {
-		return err
-	}
-	return errors.Join(err, a.installConfig(c.TrunkInterface))
 }
 
-// uninstall blocks once it has succeeded, because a DaemonSet's pod may not end.
-func (a *agent) uninstall(ctx context.Context) error {
-	if err := a.remove(ctx); err != nil {
-		return fmt.Errorf("cannot uninstall: %w", err)
+// round installs the configuration last, since that turns the node Ready.
+func (a *agent) round(ctx context.Context) error {
+	records := sorted[*v1.NodeGateway](a.cluster.records)
+	i := slices.IndexFunc(records, func(record *v1.NodeGateway) bool { return record.Name == a.nodeName })
+	if i < 0 {
+		// Pods keep their routes: if only the record was lost, the same ports come back.
+		_, err := a.plug(ctx, v1.NodeGatewaySpec{})
+		return errors.Join(errNoPort, err, removeFile(datapath.TablePath(a.router.gateways)), a.report(ctx, true))
 	}
-	log.Print("uninstalled")
-	a.ready.Store(true)
-	<-ctx.Done()
+	spec := records[i].Spec
+	lost := a.report(ctx, len(spec.Lost) == 0)
+	trunkInterface, plugErr := a.plug(ctx, spec)
+	if len(a.ports) == 0 && (plugErr != nil || spec.Home != "") {
+		return cmp.Or(plugErr, errNoPort)
+	}
+	view := viewOf(spec, records, sorted[*corev1.Service](a.cluster.services))
+	for _, port := range a.ports {
+		if isInlet(port.Name) {
+			view.Inlets = append(view.Inlets, port)
+			continue
+		}
+		view.Gateways = append(view.Gateways, port)
+		for _, address := range port.Addresses {
+			view.Addresses = append(view.Addresses, address.Prefix)
+		}
+	}
+	if err := errors.Join(datapath.CheckKubeProxy(), a.router.apply(ctx, view)); err != nil {
+		return errors.Join(plugErr, err)
+	}
+	return errors.Join(plugErr, lost, a.installConfig(trunkInterface))
+}
+
+// plug sets a.ports, and returns the NIC that carries them on a VM.
+func (a *agent) plug(ctx context.Context, spec v1.NodeGatewaySpec) (trunkInterface string, err error) {
+	c := *a.config
+	if c.TrunkInterface == "" && spec.Host != "" && spec.Host != a.nodeName {
+		if c.TrunkInterface, err = wiring.InterfaceWithAddress(spec.Host); err != nil {
+			a.ports, a.portsOf = nil, nil
+			return "", fmt.Errorf("find the trunk's NIC, or set trunkInterface: %w", err)
+		}
+	}
+	if !reflect.DeepEqual(a.portsOf, &spec) {
+		a.portsOf = nil
+		if a.ports, err = gatewayOf(&c).apply(ctx, spec); err == nil {
+			a.portsOf = &spec
+		}
+	}
+	return c.TrunkInterface, err
+}
+
+// report keeps the node's condition current, and is errPortLost while that says so.
+func (a *agent) report(ctx context.Context, available bool) error {
+	if a.available == nil || *a.available != available {
+		ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+		defer cancel()
+		if err := a.cluster.setAvailable(ctx, a.nodeName, available); err != nil {
+			log.Printf("cannot set the node's condition: %v", err)
+		} else {
+			a.available = &available
+		}
+	}
+	if !available {
+		return errPortLost
+	}
 	return nil
+}
+
+// uninstall blocks also once it has succeeded, because a DaemonSet's pod may not end.
+func (a *agent) uninstall(ctx context.Context) {
+	for ; ctx.Err() == nil; time.Sleep(retryPause) {
+		if err := a.remove(ctx); err != nil {
+			log.Printf("cannot uninstall: %v", err)
+			continue
+		}
+		log.Print("uninstalled")
+		a.ready.Store(true)
+		<-ctx.Done()
+		return
+	}
 }

@@ -2,16 +2,13 @@ package agent
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log"
-	"net/netip"
 	"os"
 	"reflect"
 	"slices"
-
-	"github.com/containernetworking/plugins/pkg/utils/sysctl"
+	"strings"
 
 	"github.com/portpool/portpool/examples/cni/internal/config"
 	"github.com/portpool/portpool/examples/cni/internal/datapath"
@@ -22,8 +19,7 @@ import (
 // nodeNetns is the node's own network namespace, which the main thread never leaves.
 const nodeNetns = "/proc/self/ns/net"
 
-// gateway keeps the node's own ports plugged, and its pods routed through them.
-// Each port is plugged as a pod's is, but into the node's namespace.
+// gateway keeps the node's own ports plugged. Each is plugged as a pod's is, but into the node's namespace.
 type gateway struct {
 	node      wiring.Node
 	own, pods wiring.Sandboxes
@@ -33,58 +29,55 @@ func gatewayOf(c *config.Config) gateway {
 	return gateway{node: c.Node(), own: c.Gateways(), pods: c.Pods()}
 }
 
-// apply returns the number of ports that are plugged, also with an error.
-func (g gateway) apply(ctx context.Context, spec v1.NodeGatewaySpec) (plugged int, err error) {
-	wanted, table, err := planGateway(spec)
-	if err != nil {
-		return 0, err
+// apply returns the ports that are plugged, the home port first, also with an error.
+func (g gateway) apply(ctx context.Context, spec v1.NodeGatewaySpec) (plugged []datapath.OwnPort, _ error) {
+	var ports []datapath.OwnPort
+	var wanted []wiring.Attachment
+	for _, iface := range slices.Concat(spec.Interfaces, spec.Inlets) {
+		port, a, err := planOwnPort(iface)
+		if err != nil {
+			return nil, fmt.Errorf("the node's record: %w", err)
+		}
+		ports, wanted = append(ports, port), append(wanted, a)
 	}
 	// While the switch is away every port looks broken, and none could be plugged again.
 	if len(wanted) > 0 {
 		if err := g.node.Ready(ctx); err != nil {
-			return 0, err
+			return nil, err
 		}
 	}
-	problems := []error{g.unplugAllBut(ctx, wanted), datapath.Masquerade(table.Destinations)}
-	for _, a := range wanted {
-		if err := g.ensure(ctx, a); err != nil {
+	problems := []error{g.unplugAllBut(ctx, wanted)}
+	for i, a := range wanted {
+		switch err := g.ensure(ctx, a); {
+		case err != nil:
 			problems = append(problems, fmt.Errorf("plug %s (port %s): %w", a.ID.IfName, a.Ports[0].ID, err))
-			continue
-		}
-		plugged++
-		for _, address := range a.Ports[0].Addresses {
-			table.Addresses = append(table.Addresses, address.Prefix)
+		case a.ID.IfName == spec.Home:
+			plugged = slices.Insert(plugged, 0, ports[i])
+		default:
+			plugged = append(plugged, ports[i])
 		}
 	}
-	if plugged == 0 {
-		// Pods keep their routes: if only the record was lost, the same port comes back.
-		return 0, errors.Join(append(problems, removeFile(datapath.TablePath(g.own.Store)))...)
-	}
-	text, err := json.Marshal(table)
-	problems = append(problems, err, replaceFile(datapath.TablePath(g.own.Store), text, 0o600))
-	g.routePods(table)
 	return plugged, errors.Join(problems...)
 }
 
-// planGateway gives each port only the route to its own subnet: the node's other routes are not ours.
-func planGateway(spec v1.NodeGatewaySpec) (wanted []wiring.Attachment, table datapath.Table, err error) {
-	for _, text := range spec.Destinations {
-		destination, err := netip.ParsePrefix(text)
-		if err != nil {
-			return nil, table, fmt.Errorf("the node's record: %w", err)
-		}
-		table.Destinations = append(table.Destinations, destination)
+func isInlet(name string) bool { return strings.HasPrefix(name, v1.InletInterfacePrefix) }
+
+// planOwnPort gives a gateway port only the route to its own subnet, since the node's other routes are not ours, and an inlet none.
+func planOwnPort(iface v1.Interface) (datapath.OwnPort, wiring.Attachment, error) {
+	id := wiring.AttachmentID{ContainerID: "node", IfName: iface.Name}
+	ports, err := wiring.PlanPorts(&v1.PodPort{Spec: v1.PodPortSpec{Interfaces: []v1.Interface{iface}}}, id)
+	if err != nil {
+		return datapath.OwnPort{}, wiring.Attachment{}, err
 	}
-	for _, iface := range spec.Interfaces {
-		id := wiring.AttachmentID{ContainerID: "node", IfName: iface.Name}
-		ports, err := wiring.PlanPorts(&v1.PodPort{Spec: v1.PodPortSpec{Interfaces: []v1.Interface{iface}}}, id)
-		if err != nil {
-			return nil, table, fmt.Errorf("the node's record: %w", err)
+	port := &ports[0]
+	own := datapath.OwnPort{Name: port.Name, MAC: port.MAC, Addresses: slices.Clone(port.Addresses)}
+	port.Routes, port.DNS = nil, nil
+	for i, address := range port.Addresses {
+		if isInlet(port.Name) {
+			port.Addresses[i].Prefix = datapath.Alone(address.Prefix.Addr())
 		}
-		ports[0].Routes, ports[0].DNS = nil, nil
-		wanted = append(wanted, wiring.Attachment{ID: id, Netns: nodeNetns, Ports: ports})
 	}
-	return wanted, table, nil
+	return own, wiring.Attachment{ID: id, Netns: nodeNetns, Ports: ports}, nil
 }
 
 func (g gateway) unplugAllBut(ctx context.Context, wanted []wiring.Attachment) error {
@@ -118,26 +111,14 @@ func (g gateway) ensure(ctx context.Context, a wiring.Attachment) error {
 	if err := g.node.Plug(ctx, a.Netns, a.Ports[0]); err != nil {
 		return errors.Join(err, g.own.Detach(ctx, a))
 	}
-	// The pods' router must not become the node's. Without IPv6 there is no such setting.
-	_, err := sysctl.Sysctl("net/ipv6/conf/"+a.ID.IfName+"/accept_ra", "0")
-	return wiring.IgnoreMissing(err)
-}
-
-// routePods serves the pods that started before the node had its present ports.
-// One pod's trouble is only logged, since its sandbox may be coming or going.
-func (g gateway) routePods(table datapath.Table) {
-	pods, _ := g.pods.Store.List() // DEL deals with a damaged file
-	for _, a := range pods {
-		if routes, ok := table.RoutesFor(a.Ports[0]); ok && wiring.NamespaceExists(a.Netns) {
-			if err := datapath.SetRoutes(a, routes); err != nil {
-				log.Printf("cannot route the container %s through the node: %v", a.ID.ContainerID, err)
-			}
-		}
-	}
+	return nil
 }
 
 func (g gateway) remove(ctx context.Context) error {
 	if _, err := g.apply(ctx, v1.NodeGatewaySpec{}); err != nil {
+		return err
+	}
+	if err := datapath.Clear(ctx); err != nil {
 		return err
 	}
 	return os.RemoveAll(g.own.Store.Dir)

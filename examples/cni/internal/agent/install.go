@@ -3,12 +3,11 @@ package agent
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
-	"maps"
+	"log"
 	"os"
 	"path/filepath"
 	"slices"
@@ -32,6 +31,8 @@ type installation struct {
 	// list is the operator's configuration list, and config its first entry.
 	list   *libcni.NetworkConfigList
 	config *config.Config
+	// programs are by their names on the node.
+	programs map[string]io.Reader
 }
 
 // load refuses a configuration that the plugin would, so that a mistake never reaches the runtime.
@@ -59,30 +60,38 @@ func (i *installation) load(file string) error {
 	return nil
 }
 
-func (i *installation) installProgram(program io.Reader) error {
-	content, err := io.ReadAll(program)
+// openPrograms finds this program and, beside it, the reference plugins.
+func (i *installation) openPrograms() error {
+	self, err := os.Executable()
 	if err != nil {
 		return err
 	}
-	return replaceFile(filepath.Join(i.binDir, programName), content, 0o755)
+	program, err := os.Open(self)
+	if err != nil {
+		return err
+	}
+	i.programs = map[string]io.Reader{programName: program}
+	for _, plugin := range referencePlugins {
+		if program, err := os.Open(filepath.Join(filepath.Dir(self), plugin.name)); err == nil {
+			i.programs[installedName(plugin.name)] = program
+		} else if !i.declares(plugin.capability) {
+			log.Printf("pods' %s will be ignored: %v", plugin.capability, err)
+		}
+	}
+	return nil
 }
 
-// installConfig adds to the operator's configuration what differs from node to node.
-func (i *installation) installConfig(trunkInterface string) error {
-	var list, entry map[string]any
-	if err := errors.Join(json.Unmarshal(i.list.Bytes, &list), json.Unmarshal(i.list.Plugins[0].Bytes, &entry)); err != nil {
-		return err
+func (i *installation) installPrograms() error {
+	for name, program := range i.programs {
+		content, err := io.ReadAll(program)
+		if err != nil {
+			return err
+		}
+		if err := replaceFile(filepath.Join(i.binDir, name), content, 0o755); err != nil {
+			return err
+		}
 	}
-	maps.Copy(entry, map[string]any{"nodeName": i.nodeName, "gateway": true})
-	if trunkInterface != "" {
-		entry["trunkInterface"] = trunkInterface
-	}
-	list["plugins"].([]any)[0] = entry
-	text, err := json.MarshalIndent(list, "", "  ")
-	if err != nil {
-		return err
-	}
-	return replaceFile(filepath.Join(i.confDir, configName), append(text, '\n'), 0o600)
+	return nil
 }
 
 // remove refuses while a sandbox lives, since its DEL will need the plugin.
@@ -105,6 +114,9 @@ func (i *installation) remove(ctx context.Context) error {
 		removeFile(filepath.Join(i.binDir, programName)),
 		os.RemoveAll(pods.Store.Dir),
 	)
+	for _, plugin := range referencePlugins {
+		err = errors.Join(err, removeFile(filepath.Join(i.binDir, installedName(plugin.name))))
+	}
 	_ = os.Remove(i.config.StateDir) // unless another network's state is in it
 	return err
 }

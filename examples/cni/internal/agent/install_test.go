@@ -60,12 +60,14 @@ func TestAConfigurationThatThePluginWouldRefuseIsNotInstalled(t *testing.T) {
 
 func TestAnUpgradeLeavesARunningPluginItsOwnFile(t *testing.T) {
 	i := installation{binDir: t.TempDir()}
-	require.NoError(t, i.installProgram(strings.NewReader("old")))
+	i.programs = map[string]io.Reader{programName: strings.NewReader("old")}
+	require.NoError(t, i.installPrograms())
 	running, err := os.Open(filepath.Join(i.binDir, programName))
 	require.NoError(t, err)
 	defer running.Close()
 
-	require.NoError(t, i.installProgram(strings.NewReader("new")))
+	i.programs = map[string]io.Reader{programName: strings.NewReader("new")}
+	require.NoError(t, i.installPrograms())
 	old, err := io.ReadAll(running)
 	require.NoError(t, err)
 	installed, err := os.ReadFile(running.Name())

@@ -67,7 +67,7 @@ func add(ctx context.Context, c *config.Config, args *skel.CmdArgs) error {
 	p := plugin{Sandboxes: c.Pods(), source: sourceOf(c), wait: c.Wait, localStatus: c.LocalStatus}
 	if c.Gateway {
 		p.route = func(ctx context.Context, a wiring.Attachment) error {
-			return datapath.RouteThroughNode(ctx, c.Gateways().Store, a)
+			return datapath.Join(ctx, p.Store, c.Gateways().Store, a)
 		}
 	}
 	result, err := p.add(ctx, idOf(args), args.Netns, pod.UID)

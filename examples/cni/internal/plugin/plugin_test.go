@@ -68,6 +68,8 @@ func (w *world) Unplug(_ context.Context, netns string, p wiring.Port) error {
 	return nil
 }
 
+func (w *world) Unlink(wiring.AttachmentID) error { return nil }
+
 func (w *world) Salvage(context.Context, wiring.AttachmentID, string) error { return nil }
 
 var sandbox1 = wiring.AttachmentID{ContainerID: "sandbox-1", IfName: "eth0"}

@@ -12,12 +12,10 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	k8stypes "k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/portpool/portpool/examples/cni/internal/config"
-	"github.com/portpool/portpool/examples/cni/internal/kube"
 	v1 "github.com/portpool/portpool/examples/controller/api/v1"
 )
 
@@ -83,6 +81,12 @@ func awaitPodGone(ctx context.Context, c *config.Config, pod v1.PodReference) (b
 		return true, nil
 	}
 	options.ResourceVersion = found.ResourceVersion
-	_ = kube.AwaitChange(ctx, func(ctx context.Context) (watch.Interface, error) { return pods.Watch(ctx, options) })
+	// The wait is bounded, in case the watch has died unnoticed.
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	if watcher, err := pods.Watch(ctx, options); err == nil {
+		<-watcher.ResultChan()
+		watcher.Stop()
+	}
 	return false, nil
 }

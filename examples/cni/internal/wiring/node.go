@@ -40,6 +40,7 @@ func (n Node) trunk() (netlink.Link, error) {
 	return link, nil
 }
 
+// Plug implements [Wiring].
 func (n Node) Plug(ctx context.Context, netns string, p Port) error {
 	pod, err := ns.GetNS(netns)
 	if err != nil {
@@ -112,8 +113,10 @@ func (n Node) ReportsFlows(ctx context.Context, p Port) bool {
 	return p.HostName != "" && (p.OVN || n.OVS.runsOVN(ctx))
 }
 
+// AwaitFlows implements [Wiring].
 func (n Node) AwaitFlows(ctx context.Context, p Port) error { return n.OVS.awaitOVN(ctx, p) }
 
+// Check implements [Wiring].
 func (n Node) Check(ctx context.Context, netns string, p Port) error {
 	if err := ns.WithNetNSPath(netns, func(ns.NetNS) error { return verify(p) }); err != nil || p.inVM() {
 		return err
@@ -121,6 +124,7 @@ func (n Node) Check(ctx context.Context, netns string, p Port) error {
 	return n.OVS.checkPort(ctx, p)
 }
 
+// Unplug implements [Wiring].
 func (n Node) Unplug(ctx context.Context, netns string, p Port) error {
 	if !p.inVM() {
 		return errors.Join(n.OVS.deletePort(ctx, p), deleteLink(p.HostName, func(netlink.Link) bool { return true }))
@@ -136,6 +140,7 @@ func (n Node) Unplug(ctx context.Context, netns string, p Port) error {
 	return err
 }
 
+// NamespaceExists reports whether a path still leads to a namespace.
 func NamespaceExists(path string) bool { return ns.IsNSorErr(path) == nil }
 
 // InterfaceWithAddress names the node's NIC that has an address.

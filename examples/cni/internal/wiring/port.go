@@ -40,6 +40,7 @@ func (p Port) inVM() bool { return p.VLAN != 0 || p.Macvlan }
 // VIFMacvlan is the VIF type that the macvlan driver gives its ports.
 const VIFMacvlan = "macvlan"
 
+// Address is one of a port's, with the length and the router of its subnet.
 type Address struct {
 	Prefix  netip.Prefix `json:"prefix"`
 	Gateway netip.Addr   `json:"gateway,omitzero"`
@@ -189,6 +190,7 @@ func (p Port) AddTo(result *current.Result, netns string) {
 	}
 }
 
+// IPNet converts a prefix for the libraries that take no other form.
 func IPNet(prefix netip.Prefix) *net.IPNet {
 	return &net.IPNet{IP: prefix.Addr().AsSlice(), Mask: net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen())}
 }

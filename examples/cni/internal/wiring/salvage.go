@@ -35,7 +35,7 @@ func (s Sandboxes) Del(ctx context.Context, id AttachmentID, netns string) error
 // Salvage unplugs what it can tell to be the sandbox's, and what can be nobody's.
 func (n Node) Salvage(ctx context.Context, id AttachmentID, netns string) error {
 	ours := []string{hostName(id.ContainerID, id.IfName)}
-	var problems []error
+	problems := []error{n.Unlink(id)}
 	if NamespaceExists(netns) {
 		trunk, _ := n.trunk()
 		problems = append(problems, ns.WithNetNSPath(netns, func(ns.NetNS) error {

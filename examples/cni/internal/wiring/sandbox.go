@@ -48,6 +48,7 @@ func addAddress(link netlink.Link, a Address) error {
 	return netlink.AddrAdd(link, addr)
 }
 
+// KernelRoute is a route through a port's interface.
 func KernelRoute(link netlink.Link, p Port, r Route) *netlink.Route {
 	kernel := &netlink.Route{LinkIndex: link.Attrs().Index, Dst: IPNet(r.Destination), Gw: r.NextHop.AsSlice(), Priority: r.Metric}
 	switch {

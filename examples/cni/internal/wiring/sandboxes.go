@@ -22,7 +22,9 @@ type Wiring interface {
 	Check(ctx context.Context, netns string, p Port) error
 	// Unplug removes whatever is left of a port, which may be nothing.
 	Unplug(ctx context.Context, netns string, p Port) error
-	// Salvage is unplug for a sandbox whose file is lost.
+	// Unlink removes a sandbox's link to its node, if it has one.
+	Unlink(id AttachmentID) error
+	// Salvage is Unplug for a sandbox whose file is lost.
 	Salvage(ctx context.Context, id AttachmentID, netns string) error
 }
 
@@ -56,14 +58,18 @@ func (s Sandboxes) EvictRivals(ctx context.Context, a Attachment) error {
 
 // Detach keeps the file until every port is gone, so that it can be repeated.
 func (s Sandboxes) Detach(ctx context.Context, a Attachment) error {
-	var problems []error
+	// Without a file there is no lock to take, but there may be something to unplug.
+	if lock, err := s.Store.lock(a.ID); err == nil {
+		defer lock.Close()
+	}
+	problems := []error{s.Wiring.Unlink(a.ID)}
 	for _, port := range a.Ports {
 		if err := s.Wiring.Unplug(ctx, a.Netns, port); err != nil {
 			problems = append(problems, fmt.Errorf("unplug %s (port %s): %w", port.Name, port.ID, err))
 		}
 	}
-	if len(problems) > 0 {
-		return errors.Join(problems...)
+	if err := errors.Join(problems...); err != nil {
+		return err
 	}
 	return s.Store.remove(a.ID)
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/containernetworking/cni/pkg/types"
@@ -86,6 +87,32 @@ func (s Store) List() ([]Attachment, error) {
 	return all, errors.Join(problems...)
 }
 
+// WhileLocked keeps the agent and the plugin from changing one sandbox at once.
+// It is [fs.ErrNotExist] for an attachment that is gone.
+func (s Store) WhileLocked(id AttachmentID, do func() error) error {
+	lock, err := s.lock(id)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	if _, err := os.Stat(s.path(id)); err != nil {
+		return err
+	}
+	return do()
+}
+
+// lock lasts until the file is closed.
+func (s Store) lock(id AttachmentID) (*os.File, error) {
+	file, err := os.Open(s.path(id))
+	if err != nil {
+		return nil, err
+	}
+	if err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
+}
+
 func (s Store) remove(id AttachmentID) error { return IgnoreMissing(os.Remove(s.path(id))) }
 
 // removeStaleDrafts clears up after a create that was killed. No create takes a minute.
@@ -101,6 +128,7 @@ func (s Store) removeStaleDrafts() {
 	}
 }
 
+// IgnoreMissing turns [fs.ErrNotExist] into nil.
 func IgnoreMissing(err error) error {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil

@@ -44,6 +44,12 @@ func (g *NodeGateway) DeepCopy() *NodeGateway {
 	g.DeepCopyInto(&out.ObjectMeta)
 	out.Spec.Destinations = slices.Clone(g.Spec.Destinations)
 	out.Spec.Interfaces = copyEach(g.Spec.Interfaces, (*Interface).deepCopy)
+	out.Spec.Inlets = copyEach(g.Spec.Inlets, (*Interface).deepCopy)
+	out.Spec.Lost = slices.Clone(g.Spec.Lost)
+	out.Spec.Services = slices.Clone(g.Spec.Services)
+	out.Spec.Beyond = slices.Clone(g.Spec.Beyond)
+	out.Spec.Addresses = slices.Clone(g.Spec.Addresses)
+	out.Spec.HostPorts = slices.Clone(g.Spec.HostPorts)
 	return &out
 }
 

@@ -5,7 +5,11 @@
 //	workload serve        answer HTTP and UDP on port 8080 with the pod's name
 //	workload get TARGET   print one answer
 //	workload call TARGET  ask again and again, and print a line for each result
+//	workload hold TARGET  the same over one connection, which is never made again
+//	workload pull TARGET  print the bytes a second that an answer brings
+//	workload dial TARGET  print the connections a second that can be made
 //
+// A server answers /from with its caller's address, and /bulk without end.
 // A target is http://HOST:PORT, https://HOST/PATH for the Kubernetes API, or udp://HOST:PORT.
 package main
 
@@ -44,8 +48,14 @@ func main() {
 		fmt.Println(answer)
 	case len(args) == 2 && args[0] == "call":
 		call(args[1])
+	case len(args) == 2 && args[0] == "hold":
+		hold(args[1])
+	case len(args) == 2 && args[0] == "pull":
+		pull(args[1])
+	case len(args) == 2 && args[0] == "dial":
+		dial(args[1])
 	default:
-		log.Fatal("usage: workload serve | get TARGET | call TARGET")
+		log.Fatal("usage: workload serve | get|call|hold|pull|dial TARGET")
 	}
 }
 
@@ -78,6 +88,15 @@ func serve() {
 		}
 	}()
 	http.HandleFunc("/ready", func(http.ResponseWriter, *http.Request) {})
+	http.HandleFunc("/from", func(w http.ResponseWriter, r *http.Request) {
+		host, _, _ := net.SplitHostPort(r.RemoteAddr)
+		_, _ = io.WriteString(w, host) //nolint:gosec // an address
+	})
+	http.HandleFunc("/bulk", func(w http.ResponseWriter, _ *http.Request) {
+		for block, err := make([]byte, 1<<16), error(nil); err == nil; {
+			_, err = w.Write(block)
+		}
+	})
 	http.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
 		note()
 		fmt.Fprint(w, name)
@@ -104,7 +123,7 @@ func call(target string) {
 	}
 }
 
-// get makes a new connection, and never tries twice.
+// get makes a new connection unless one is held, and never tries twice.
 func get(target string) (string, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
@@ -115,7 +134,7 @@ func get(target string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	request.Close = true
+	request.Close = !holding
 	reply, err := http.DefaultClient.Do(request) //nolint:gosec // as above
 	if err != nil {
 		return "", err

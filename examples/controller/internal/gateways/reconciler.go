@@ -1,6 +1,5 @@
-// Package gateways gives each node a port of its own on every network of its
-// pods. The kubelet's probes leave through it, and pods send their traffic for
-// Services to it, where kube-proxy's rules apply.
+// Package gateways gives each node ports of its own, and tells the nodes what they
+// need to route pods' packets. docs/network.md shows how they use both.
 //
 // As with pods, a port is recorded before the node plugs it, and is taken out of
 // the record before it is released.
@@ -10,18 +9,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net/netip"
-	"slices"
-	"strings"
 	"sync"
+	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/events"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	v1 "github.com/portpool/portpool/examples/controller/api/v1"
 	"github.com/portpool/portpool/examples/controller/internal/plan"
@@ -29,17 +25,27 @@ import (
 	"github.com/portpool/portpool/pool"
 )
 
+// Settings are the operator's.
+type Settings struct {
+	// On gives nodes their ports. Without it, they lose those that they have.
+	On bool
+	// Services and Beyond add to the ranges that the cluster shows; see [v1.NodeGatewaySpec].
+	Services, Beyond []netip.Prefix
+	// SecurityGroupIDs replace the pods' default groups on the nodes' ports.
+	SecurityGroupIDs []string
+}
+
 // Reconciler works by node name.
 type Reconciler struct {
+	Settings
 	Cache   client.Reader
 	Store   store.Store
 	Pool    *pool.Manager
 	Planner *plan.Planner
 	Events  events.EventRecorder
-	// Destinations are the CIDRs that pods reach through their node. With none, nodes get no ports.
-	Destinations []netip.Prefix
-	// SecurityGroupIDs replace the pods' default groups on the nodes' ports.
-	SecurityGroupIDs []string
+
+	ranges   atomic.Pointer[ranges]
+	unlisted atomic.Pointer[sets.Set[string]]
 
 	mu sync.Mutex // guards the fields below
 	// asked has, by node, the interfaces that may hold a port or wait for one.
@@ -47,24 +53,23 @@ type Reconciler struct {
 	queue workqueue.TypedRateLimitingInterface[string]
 }
 
-// Reconcile brings one node's ports and record in line with the networks of its pods.
-func (r *Reconciler) Reconcile(ctx context.Context, name string) (reconcile.Result, error) {
+// reconcileNode brings one node's ports and record in line with its pods.
+func (r *Reconciler) reconcileNode(ctx context.Context, name string) error {
 	record, err := r.read(ctx, name)
 	if err != nil {
-		return reconcile.Result{}, err
+		return err
 	}
 	node, err := r.node(ctx, name)
 	if err != nil {
-		return reconcile.Result{}, err
+		return err
 	}
-	if node == nil || len(r.Destinations) == 0 {
-		return reconcile.Result{}, r.remove(ctx, record)
+	if node == nil || !r.On {
+		return r.remove(ctx, record)
 	}
-	result, err := r.provide(ctx, node, record)
-	if err != nil {
+	if err = r.provide(ctx, node, record); err != nil {
 		r.Events.Eventf(node, nil, corev1.EventTypeWarning, "GatewayFailed", "AcquirePort", "%.900s", err.Error())
 	}
-	return result, err
+	return err
 }
 
 // node returns nil only on the API server's word, since the last leader's cache may have been ahead of ours.
@@ -79,82 +84,40 @@ func (r *Reconciler) node(ctx context.Context, name string) (*corev1.Node, error
 	return &node, nil
 }
 
-func (r *Reconciler) provide(ctx context.Context, node *corev1.Node, record *v1.NodeGateway) (reconcile.Result, error) {
+func (r *Reconciler) provide(ctx context.Context, node *corev1.Node, record *v1.NodeGateway) error {
 	host, err := r.Planner.Locate(ctx, node)
-	if err != nil {
-		return reconcile.Result{}, err
+	if err == nil && r.ranges.Load() == nil {
+		err = r.learnRanges(ctx)
 	}
-	wanted, err := r.wanted(ctx, host)
 	if err != nil {
-		return reconcile.Result{}, err
+		return err
 	}
-	r.remember(node.Name, slices.AppendSeq(namesOf(record.Spec.Interfaces), maps.Keys(wanted))...)
+	ranges, addresses := r.ranges.Load(), addressesOf(node, corev1.NodeInternalIP, corev1.NodeExternalIP)
+	residents, err := r.residents(ctx, node.Name, addresses)
+	if err != nil {
+		return err
+	}
+	r.remember(node.Name, namesOf(record.Spec)...)
 
-	spec := v1.NodeGatewaySpec{Host: host, Interfaces: []v1.Interface{}}
-	for _, destination := range r.Destinations {
-		spec.Destinations = append(spec.Destinations, destination.String())
+	p := provision{Reconciler: r, node: node, recorded: record.Spec, pairs: ranges.pairs, wanted: sets.New[string](), next: v1.NodeGatewaySpec{
+		Host: host, Interfaces: []v1.Interface{}, Addresses: texts(addresses),
+		Destinations: texts(ranges.pairs), Services: texts(ranges.services), Beyond: texts(ranges.beyond),
+	}}
+	for _, pod := range residents {
+		p.next.HostPorts = append(p.next.HostPorts, pod.hostPorts...)
 	}
-	var troubles []error
-	for name, want := range wanted {
-		iface, err := r.acquire(ctx, record, name, want)
-		if err != nil && !errors.Is(err, pool.ErrNotReady) {
-			troubles = append(troubles, fmt.Errorf("the node's port on %s: %w", networkOf(want), err))
-		}
-		if iface != nil {
-			spec.Interfaces = append(spec.Interfaces, *iface)
-		}
+	if ranges.scattered {
+		p.troubles = append(p.troubles, errScattered)
 	}
-	lingering, err := r.stillUsed(ctx, record, spec)
-	if err != nil {
-		return reconcile.Result{}, err
+	p.acquireAll(ctx, residents)
+	if err := r.save(ctx, record, p.next); err != nil {
+		return err
 	}
-	spec.Interfaces = append(spec.Interfaces, lingering...)
-	slices.SortFunc(spec.Interfaces, func(a, b v1.Interface) int { return strings.Compare(a.Name, b.Name) })
-
-	if err := r.save(ctx, record, spec); err != nil {
-		return reconcile.Result{}, err
-	}
-	keep := sets.KeySet(wanted).Insert(namesOf(spec.Interfaces)...)
-	if err := errors.Join(append(troubles, r.releaseAllBut(ctx, node.Name, keep))...); err != nil || len(lingering) == 0 {
-		return reconcile.Result{}, err
-	}
-	return reconcile.Result{RequeueAfter: podsPoll}, nil
-}
-
-// acquire returns what the record should say of an interface, if anything, also with an error.
-func (r *Reconciler) acquire(ctx context.Context, record *v1.NodeGateway, name string, spec pool.Spec) (*v1.Interface, error) {
-	var recorded *v1.Interface
-	if i := slices.Index(namesOf(record.Spec.Interfaces), name); i >= 0 {
-		recorded = &record.Spec.Interfaces[i]
-	}
-	request := pool.Request{Owner: owner(record.Name, name), Spec: spec}
-	if spec.Security != pool.SecurityOff {
-		// The port answers in a Service's name, which Neutron would otherwise drop as spoofing.
-		request.Attributes = &pool.Attributes{}
-		for _, destination := range r.Destinations {
-			request.Attributes.AddressPairs = append(request.Attributes.AddressPairs, pool.AddressPair{Prefix: destination})
-		}
-	}
-	lease, err := r.Pool.TryAcquire(ctx, request)
-	if errors.Is(err, pool.ErrPortGone) {
-		// The record may go on naming the old port for now, because that port no longer exists.
-		if err = r.Pool.Release(ctx, request.Owner); err == nil {
-			lease, err = r.Pool.TryAcquire(ctx, request)
-		}
-	}
-	if err != nil {
-		return recorded, err
-	}
-	iface := store.Interface(name, lease)
-	if recorded != nil && recorded.PortID == iface.PortID {
-		// These vary with how the port was last read, which is no reason to rewrite the record.
-		iface.Active, iface.VIFDetails = recorded.Active, recorded.VIFDetails
-	}
-	return &iface, nil
+	return errors.Join(append(p.troubles, r.releaseAllBut(ctx, node.Name, p.wanted))...)
 }
 
 func (r *Reconciler) remove(ctx context.Context, record *v1.NodeGateway) error {
-	r.remember(record.Name, namesOf(record.Spec.Interfaces)...)
+	r.remember(record.Name, namesOf(record.Spec)...)
 	if record.ResourceVersion != "" {
 		if err := r.Store.Client.Delete(ctx, record); client.IgnoreNotFound(err) != nil {
 			return fmt.Errorf("delete the record: %w", err)
@@ -201,10 +164,9 @@ func (r *Reconciler) releaseAllBut(ctx context.Context, node string, keep sets.S
 	return nil
 }
 
-func namesOf(interfaces []v1.Interface) []string {
-	names := make([]string, len(interfaces))
-	for i := range interfaces {
-		names[i] = interfaces[i].Name
+func namesOf(spec v1.NodeGatewaySpec) (names []string) {
+	for _, iface := range portsOf(spec) {
+		names = append(names, iface.Name)
 	}
 	return names
 }

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -48,7 +49,7 @@ func Held(ctx context.Context, s store.Store) ([]pool.Holding, error) {
 	records, err := list(ctx, s)
 	var held []pool.Holding
 	for _, record := range records {
-		for _, iface := range record.Spec.Interfaces {
+		for _, iface := range portsOf(record.Spec) {
 			held = append(held, pool.Holding{Owner: owner(record.Name, iface.Name), PortID: iface.PortID})
 		}
 	}
@@ -81,10 +82,12 @@ func (r *Reconciler) save(ctx context.Context, record *v1.NodeGateway, spec v1.N
 	if equality.Semantic.DeepEqual(record.Spec, spec) {
 		return nil
 	}
+	// An older crds.yaml would drop newer fields without a word.
+	strict := client.FieldValidation(metav1.FieldValidationStrict)
 	if record.Spec = spec; record.ResourceVersion == "" {
-		err = r.Store.Client.Create(ctx, record)
+		err = r.Store.Client.Create(ctx, record, strict)
 	} else {
-		err = r.Store.Client.Update(ctx, record)
+		err = r.Store.Client.Update(ctx, record, strict)
 	}
 	if err != nil {
 		return fmt.Errorf("save the record: %w", err)

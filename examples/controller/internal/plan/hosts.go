@@ -51,6 +51,12 @@ func (p *Planner) isVM(node *corev1.Node) bool {
 	return vif == kuryrconf.NestedVLAN || vif == kuryrconf.NestedMacvlan
 }
 
+// UsesMacvlan reports whether a node's pods share its VM's port.
+func (p *Planner) UsesMacvlan(node *corev1.Node) bool {
+	vif, _ := p.Conf.VIFFor(podVIF(node))
+	return vif == kuryrconf.NestedMacvlan
+}
+
 // Host returns a node's Spec.Host from memory: its name on bare metal, and on a
 // VM the address of its trunk's parent. Until [Planner.Locate] has found the
 // trunk, that is a guess: the node's first address.

@@ -27,6 +27,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 
 	"github.com/portpool/portpool/drivers/kuryrconf"
+	v1 "github.com/portpool/portpool/examples/controller/api/v1"
 	"github.com/portpool/portpool/examples/controller/internal/inventory"
 	"github.com/portpool/portpool/examples/controller/internal/plan"
 	"github.com/portpool/portpool/examples/controller/internal/store"
@@ -58,6 +59,7 @@ func New(t *testing.T) *Rig {
 	r.API = fake.NewClientBuilder().WithScheme(scheme).
 		WithObjectTracker(clienttesting.NewObjectTracker(scheme, serializer.NewCodecFactory(scheme).UniversalDecoder())).
 		WithIndex(&corev1.Pod{}, store.IndexUID, store.UID).
+		WithIndex(&v1.PodPort{}, store.IndexNode, store.NodeOf).
 		WithIndex(&corev1.Node{}, plan.IndexHost, plan.NodeHosts).
 		Build()
 	r.Network = r.Neutron.AddNetwork(neutronfake.NetworkOpts{CIDRs: []string{"10.0.0.0/24"}})

@@ -33,7 +33,13 @@ func (s Store) Pods(ctx context.Context, opts ...client.ListOption) ([]corev1.Po
 // Slim drops what the controller never reads, which is most of a pod.
 func Slim(pod *corev1.Pod) {
 	pod.ManagedFields = nil
-	pod.Spec = corev1.PodSpec{NodeName: pod.Spec.NodeName, HostNetwork: pod.Spec.HostNetwork}
+	var containers []corev1.Container
+	for _, container := range pod.Spec.Containers {
+		if len(container.Ports) > 0 {
+			containers = append(containers, corev1.Container{Ports: container.Ports})
+		}
+	}
+	pod.Spec = corev1.PodSpec{NodeName: pod.Spec.NodeName, HostNetwork: pod.Spec.HostNetwork, Containers: containers}
 	pod.Status = corev1.PodStatus{Phase: pod.Status.Phase, PodIP: pod.Status.PodIP, PodIPs: pod.Status.PodIPs}
 }
 

@@ -148,3 +148,9 @@ const IndexUID = "uid"
 
 // UID is an index function.
 func UID(object client.Object) []string { return []string{string(object.GetUID())} }
+
+// IndexNode names the index of PodPorts by [NodeOf].
+const IndexNode = "node"
+
+// NodeOf is an index function.
+func NodeOf(record client.Object) []string { return []string{record.(*v1.PodPort).Spec.NodeName} }
