@@ -4,6 +4,8 @@ apiVersion: v1
 kind: Namespace
 metadata:
   name: portpool-system
+  labels: # both workloads use the host network, and the agent is privileged
+    pod-security.kubernetes.io/enforce: privileged
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition

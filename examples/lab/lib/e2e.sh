@@ -12,7 +12,8 @@ write_e2e_module() {
   rm -f go.mod go.sum
   go mod init e2e
   # The controller's versions, so that the two share what they compile.
-  go mod edit -json "$HERE/../controller/go.mod" | jq -r '.Require[] | select(.Version != "v0.0.0") | "-require=\(.Path)@\(.Version)"' |
+  go mod edit -json "$HERE/../controller/go.mod" |
+    jq -r '.Require[] | select(.Version != "v0.0.0") | "-require=\(.Path)@\(.Version)", "-replace=\(.Path)=\(.Path)@\(.Version)"' |
     xargs go mod edit
   go_mod=$(go list -mod=mod -m -f '{{.GoMod}}' "k8s.io/kubernetes@v1.$E2E_MINOR")
   go mod edit -json "$go_mod" | jq -r --arg version "v0.$E2E_MINOR" '.Replace[].Old.Path | "-replace=\(.)=\(.)@\($version)"' |
