@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -76,4 +77,35 @@ func TestAnUpgradeLeavesARunningPluginItsOwnFile(t *testing.T) {
 	files, err := os.ReadDir(i.binDir)
 	require.NoError(t, err)
 	assert.Len(t, files, 1)
+}
+
+func TestTheInstalledListHasTheReferencePluginsAndKeepsAnothersEntry(t *testing.T) {
+	const list = `{"cniVersion": "1.0.0", "name": "pods", "plugins": [{"type": "portpool", "kubeconfig": "k"}%s]}`
+	confDir := t.TempDir()
+	file := filepath.Join(confDir, configName)
+	install := func(more string) (types []string) {
+		i, err := loadText(t, fmt.Sprintf(list, more))
+		require.NoError(t, err)
+		i.confDir, i.programs = confDir, map[string]io.Reader{"portpool-portmap": nil, "portpool-bandwidth": nil}
+		require.NoError(t, i.installConfig(""))
+		installed, err := libcni.NetworkConfFromFile(file)
+		require.NoError(t, err)
+		for _, plugin := range installed.Plugins {
+			types = append(types, plugin.Network.Type)
+		}
+		return types
+	}
+	const theirOwn = `, {"type": "portmap", "capabilities": {"portMappings": true}}`
+	assert.Equal(t, []string{"portpool", "portmap", "portpool-bandwidth"}, install(theirOwn))
+
+	text, err := os.ReadFile(file)
+	require.NoError(t, err)
+	meshed := strings.Replace(string(text), "}\n  ],", `}, {"type": "mesh"}],`, 1)
+	require.NoError(t, os.WriteFile(file, []byte(meshed), 0o600))
+	install(theirOwn)
+	text, err = os.ReadFile(file)
+	require.NoError(t, err)
+	assert.Equal(t, meshed, string(text), "the file is not even written again")
+
+	assert.Equal(t, []string{"portpool", "portpool-portmap", "portpool-bandwidth", "mesh"}, install(""), "what the operator drops goes")
 }
