@@ -74,6 +74,10 @@ func (b *Backend) describe(ctx context.Context, query pool.Query, ports []neutro
 		case port.Defect == nil && lost != nil && b.canCarry(lost, port.Handle):
 			place(&port, lost)
 			port.Detached = true
+		case port.Defect == nil && lost != nil && lacksOnlySLAAC(lost, port.Port):
+			// Neutron gives every port an address on a new SLAAC subnet. Its pod does not need that one.
+			place(&port, lost)
+			port.Spoiled = "has a SLAAC address for which its VM has no room"
 		case port.Defect == nil:
 			port.Defect = fmt.Errorf("%w: no VM has port %s among its address pairs", pool.ErrBinding, port.Port.ID)
 		}
@@ -107,6 +111,14 @@ func (b *Backend) canCarry(vm *neutronapi.Port, port pool.Handle) bool {
 	})
 	return !outdated && vm.NetworkID == port.Spec.NetworkID && (vm.PortSecurity == nil || *vm.PortSecurity) &&
 		(limit == 0 || len(vm.AddressPairs)+len(lacking(port.Port, vm.AddressPairs)) <= limit)
+}
+
+func lacksOnlySLAAC(vm *neutronapi.Port, port pool.Port) bool {
+	missing := lacking(port, vm.AddressPairs)
+	return len(missing) < len(port.Addresses) && !slices.ContainsFunc(missing, func(pair neutronapi.AddressPair) bool {
+		address, _ := pair.Address()
+		return !neutronapi.IsSLAAC(address, port.MAC)
+	})
 }
 
 func adoptsFrom(ctx context.Context, adopt *pool.Adoption) (map[netip.Addr]bool, error) {

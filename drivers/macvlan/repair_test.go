@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/subnets"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -90,5 +91,22 @@ func TestASlowWriteBringsBackNoPairOfADeletedPort(t *testing.T) {
 		require.NoError(t, m.Drain(t.Context(), pool.Selector{All: true}))
 		time.Sleep(time.Minute)
 		assert.Empty(t, s.pairs())
+	})
+}
+
+func TestANewSLAACSubnetBreaksNoPodOfAFullVM(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		m, _ := s.start("test")
+		for i := range 10 {
+			drivertest.Acquire(t, m, fmt.Sprint("pod-", i), s.spec)
+		}
+		require.NoError(t, subnets.Create(t.Context(), s.Client(), subnets.CreateOpts{
+			NetworkID: s.spec.NetworkID, IPVersion: 6, CIDR: "fd00::/64", IPv6AddressMode: "slaac", IPv6RAMode: "slaac",
+		}).Err)
+		time.Sleep(20 * time.Minute)
+		for _, lease := range m.Snapshot().Leases {
+			assert.NoError(t, lease.Err)
+		}
 	})
 }

@@ -181,3 +181,13 @@ func TestARefusedBindLeavesThePortAsItWas(t *testing.T) {
 		})
 	}
 }
+
+func TestAttributesOnAPortThatReadsDoNotShowYetCostNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &managed{site: newSite(t, neutronfake.NetworkOpts{}, neutronfake.WithReadLag(3*time.Second))}
+		s.start(t, false)
+		_, err := s.acquire(t, pool.Request{Attributes: &pool.Attributes{DeviceID: "pod"}})
+		require.NoError(t, err)
+		assert.Len(t, s.Ports(), 1)
+	})
+}

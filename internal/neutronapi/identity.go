@@ -50,6 +50,11 @@ func eui64(prefix netip.Prefix, mac net.HardwareAddr) netip.Addr {
 	return netip.AddrFrom16(address)
 }
 
+// IsSLAAC reports an address that derives from a MAC.
+func IsSLAAC(address netip.Addr, mac net.HardwareAddr) bool {
+	return address.Is6() && len(mac) == 6 && address == eui64(netip.PrefixFrom(address, 64), mac)
+}
+
 // explain knows that with a chosen address, these refusals are no race between Neutron's workers.
 func (f identity) explain(err error) error {
 	if len(f.Addresses) > 0 && Refused(err, "IpAddressAlreadyAllocated", "IpAddressInUse") ||

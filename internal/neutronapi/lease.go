@@ -1,6 +1,7 @@
 package neutronapi
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -76,7 +77,8 @@ func (c *Client) customize(ctx context.Context, handle pool.Handle, change pool.
 	}
 	var was Port
 	if wanted["device_id"] != nil || resets["device_id"] != nil || resets["dns_name"] != nil || change.Tags != nil {
-		if was, err = c.Port(ctx, handle.Port.ID); err != nil {
+		// A read may not show a new port yet. If it is really gone, the write finds that out.
+		if was, err = c.Port(ctx, handle.Port.ID); err != nil && !errors.Is(err, pool.ErrPortGone) {
 			return Port{}, err
 		}
 		if err := c.spareDevice(&was, wanted, resets); err != nil {
@@ -84,7 +86,7 @@ func (c *Client) customize(ctx context.Context, handle pool.Handle, change pool.
 		}
 	}
 	port, err := c.updateWithResets(ctx, handle, change, wanted, resets)
-	if IsFinal(err) && !errors.Is(err, pool.ErrPortGone) && change.Tags != nil {
+	if IsFinal(err) && !errors.Is(err, pool.ErrPortGone) && change.Tags != nil && was.ID != "" {
 		// They took a request of their own, which the refusal has not rolled back.
 		if undo := c.putTags(ctx, was.ID, was.Tags); undo != nil && !IsFinal(undo) {
 			return Port{}, Unfinished(undo)
@@ -107,7 +109,7 @@ func (c *Client) spareDevice(p *Port, wanted, resets map[string]any) error {
 	case taken != nil:
 		delete(resets, "device_id")
 		delete(resets, "dns_name")
-	case mayBeNovas(p.DeviceOwner) && uuid.Validate(id) == nil:
+	case mayBeNovas(cmp.Or(p.DeviceOwner, c.driver.DeviceOwner)) && uuid.Validate(id) == nil:
 		wanted["device_owner"] = DefaultDeviceOwner
 	}
 	return nil
