@@ -51,6 +51,8 @@ type PageQuery struct {
 	// MadeFor, if set, needs only the ports that a Create for this target has made
 	// and nobody has attached or plugged since. Others may be returned too.
 	MadeFor *Target
+	// Name, if set, needs only the ports with this name. Others may be returned too.
+	Name string
 	// Cursor is empty for the first page, and then the last page's Next.
 	Cursor string
 	// Limit is the most ports to ask Neutron for.
@@ -158,7 +160,12 @@ func (v *Verdict) UnmarshalText(text []byte) error {
 	return parseWord(v, text, VerdictUnknown, VerdictYes, VerdictNo)
 }
 
-// Dispatcher is a Backend made of several, with one chosen for each host.
+// Dispatcher is a Backend made of several, with one chosen for each host. If it has the method
+//
+//	Drivers() []string
+//
+// it must heed [Query.Driver]. Each of those drivers is then recovered and compared
+// by itself, so that one which fails does not hold up the others.
 type Dispatcher interface {
 	// DriverFor names the driver for new ports on a host. It is called for every
 	// request, so it must answer from memory.

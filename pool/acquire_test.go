@@ -130,7 +130,7 @@ func TestTwoNetworksOnOneHostAreKeptApart(t *testing.T) {
 		r.settle()
 
 		r.restart()
-		r.coolDown()
+		r.quarantine()
 
 		r.assertHolds(leases...)
 		assert.Equal(t, second.ID, r.acquireWith("b/eth1", r.specIn(second)).Spec.NetworkID)
@@ -148,7 +148,7 @@ func TestDualStackLeaseHasEveryAddressAlsoAfterARestart(t *testing.T) {
 		r.settle()
 
 		r.restart()
-		r.coolDown()
+		r.quarantine()
 
 		r.assertHolds(before)
 		assert.Len(t, r.acquire("b").Port.Addresses, 2)

@@ -105,3 +105,28 @@ func TestAFailedAcquireAllKeepsALeaseThatAnotherCallWasGiven(t *testing.T) {
 		assert.False(t, found)
 	})
 }
+
+func TestManyAcquireAllsPastALimitAreRefusedTogether(t *testing.T) {
+	onBareMetal(t, func(t *testing.T, r *rig) {
+		r.fake.Configure(neutronfake.WithLatency(neutronfake.LabLatency()))
+		small := r.specIn(r.addNetwork("10.1.0.0/29"))
+		r.start()
+		began, served := time.Now(), 0
+		var calls []<-chan error
+		for _, pod := range numbered("pod", 30) {
+			calls = append(calls, r.background(func(ctx context.Context) error {
+				_, err := r.AcquireAll(ctx, r.request(pod+"/eth0"), pool.Request{Owner: pod + "/eth1", Spec: small})
+				return err
+			}))
+		}
+		for _, call := range calls {
+			if err := <-call; err == nil {
+				served++
+			} else {
+				assert.ErrorIs(t, err, pool.ErrNoAddresses)
+			}
+		}
+		assert.Equal(t, 5, served)
+		assert.Less(t, time.Since(began), 15*time.Second)
+	})
+}

@@ -38,7 +38,7 @@ func TestAdoptedPortsServeAndKeepTheirTagsAndDeviceOwner(t *testing.T) {
 		r.coolDown()
 		r.cfg.Adopt = nil
 		r.restart()
-		r.coolDown()
+		r.quarantine()
 
 		assert.Equal(t, theirs.ID, r.acquire("b").Port.ID, "once marked, it needs Adopt no more")
 		assert.Equal(t, theirs.Tags, r.port(theirs.ID).Tags)

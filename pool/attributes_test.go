@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -131,5 +132,29 @@ func TestContextValuesReachTheCallsMadeForAnOwner(t *testing.T) {
 		for call := range untraced.Range {
 			assert.Fail(t, "a write lacks the caller's values", call)
 		}
+	})
+}
+
+func TestPortNameAndALeasesNameCostNoWriteOfTheirOwn(t *testing.T) {
+	onEachDriver(t, func(t *testing.T, r *rig) {
+		r.useStore()
+		r.start()
+		old := r.acquire("old")
+		r.cfg.PortName = "pod or pool"
+		r.restart()
+		r.pass(time.Minute)
+		r.fake.ResetCalls()
+
+		pod := r.acquire("pod")
+		assert.Empty(t, r.writes())
+		node := r.submit(pool.Request{Owner: "node", Spec: r.spec, Attributes: &pool.Attributes{Name: "node 1"}}).lease()
+		assert.Len(t, r.writes(), 1)
+		r.reconcile()
+		for id, name := range map[string]string{old.Port.ID: "pod or pool", pod.Port.ID: "pod or pool", node.Port.ID: "node 1"} {
+			assert.Equal(t, name, r.port(id).Name)
+		}
+		r.release("node")
+		r.coolDown()
+		assert.Equal(t, "pod or pool", r.port(node.Port.ID).Name)
 	})
 }

@@ -122,7 +122,7 @@ type Observation struct {
 	Defect error
 }
 
-// Query selects ports. Exactly one of its fields is set.
+// Query selects ports. Exactly one of MarkID, Ports and Adopt is set.
 type Query struct {
 	// MarkID selects the ports whose description is one of [Query.Marks].
 	MarkID string
@@ -133,6 +133,12 @@ type Query struct {
 	// Adopt selects the ports on its networks that have one of its device
 	// owners and all of its tags, and are of the kind this backend makes.
 	Adopt *Adoption
+
+	// Driver, if set, asks a [Dispatcher] for the ports of that driver alone.
+	Driver string
+	// Brief says that none of the Ports is about to get a new owner. So the Backend
+	// may leave out the costly part of the search for what [Observation.Spoiled] names.
+	Brief bool
 }
 
 // Marks returns the descriptions that MarkID selects for a driver. Neutron's

@@ -15,7 +15,8 @@ import (
 // or IdleTTL turns that feature off rather than choosing a default.
 type Config struct {
 	// ID names this deployment and marks its ports: up to 128 letters, digits
-	// and ".-_", the first a letter or digit. Only one Manager may run per ID at a time.
+	// and ".-_", the first a letter or digit. Run one Manager per ID. Two may
+	// overlap for less than CoolDown; if both stay up, one stops handing out ports.
 	ID string
 	// Min refills a pool that has fewer idle ports. 0 creates for waiters only.
 	Min int
@@ -44,6 +45,14 @@ type Config struct {
 	// NamePorts writes owners' names in the background when Held is set, for
 	// people who read "openstack port list". It costs two writes a lease.
 	NamePorts bool
+	// PortName replaces [IdleName] when Held is set. Leased ports then keep the name
+	// that they were made with, so choose one that does not say "free".
+	PortName string
+	// QuietSince is for a program that starts a Manager for each call, under a lock:
+	// from that time on, no other Manager with this ID has run, or has had a write
+	// under way. Without Held, ports that have rested are then reused at once.
+	// If it is zero, an earlier Manager is taken to be still at work.
+	QuietSince time.Time
 	// Adopt takes in ports that Kuryr, Heat or a script made. It needs Held.
 	// Leased ones are marked only once released, so keep it set until then.
 	Adopt *Adoption
@@ -130,7 +139,7 @@ func (c Config) withDefaults() Config {
 	c.SettleTimeout = cmp.Or(c.SettleTimeout, time.Minute)
 	c.ReconcileEvery = cmp.Or(c.ReconcileEvery, 5*time.Minute)
 	c.TurnTTL = cmp.Or(c.TurnTTL, 5*time.Minute)
-	c.Tags = sortedSet(c.Tags)
+	c.Tags, c.PortName = sortedSet(c.Tags), cmp.Or(c.PortName, IdleName)
 	if c.Adopt != nil {
 		adopt := *c.Adopt
 		adopt.NetworkIDs, adopt.Tags = sortedSet(adopt.NetworkIDs), sortedSet(adopt.Tags)
@@ -155,6 +164,9 @@ func (c Config) validate() error {
 	if !idPattern.MatchString(c.ID) {
 		faults = append(faults, fmt.Errorf(`ID %q must be 1 to 128 letters, digits or ".-_", and start with a letter or digit`, c.ID))
 	}
+	if c.PortName != "" && c.PortName != IdleName {
+		faults = append(faults, c.checkFreeName("PortName", c.PortName))
+	}
 	if c.Adopt != nil {
 		faults = append(faults, c.Adopt.faults()...)
 		if c.Held == nil {
@@ -162,6 +174,14 @@ func (c Config) validate() error {
 		}
 	}
 	return invalid("config", faults)
+}
+
+// checkFreeName checks a name for ports that is not an owner's.
+func (c Config) checkFreeName(field, name string) error {
+	if c.Held == nil {
+		return fmt.Errorf("field %s needs Held, since the ports' names are the record otherwise", field)
+	}
+	return checkText("field "+field, name)
 }
 
 func (s Size) faults() []error {

@@ -42,12 +42,13 @@ func newCore(cfg Config, can capabilities, seed uint64, now time.Time) *core {
 	c.filler = newFiller(c.ledger, c.deleter, c.recycler, c.lessor, c.importer, c.guard)
 	c.reconciler = newReconciler(c.ledger, c.importer, c.guard, c.filler)
 	c.drainer = newDrainer(c.ledger, c.deleter, c.lessor, c.filler)
+	c.lessor.findEarlierLease, c.importer.onForeignLease = c.importer.findEarlierLease, c.guard.noteForeignLease
 	return c
 }
 
 // start begins the recovery. Its future fails only on a wrong setup.
 func (c *core) start() *future {
-	c.phase = PhaseRecovering
+	c.phase, c.started = PhaseRecovering, c.now
 	c.filler.tidyForever()
 	return c.reconciler.recoverAll()
 }
@@ -143,6 +144,7 @@ func (c *core) flushPools() bool {
 	}
 	for _, p := range pools {
 		c.guard.endRestFor(p)
+		c.guard.noteIdle(p)
 		c.filler.balance(p)
 		c.inspector.hurry(p)
 		c.recycler.hurry(p)

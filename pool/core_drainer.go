@@ -71,6 +71,7 @@ func (dr *drainer) drain(sel Selector) *future {
 			dr.lessor.refuse(a, ErrDrained)
 		}
 	}
+	dr.filler.drainPrewarms(d.sel)
 	d.onLeave = func(err error) error {
 		dr.finish(&d.future, err)
 		return dr.causeOfDelay(d)
@@ -173,6 +174,11 @@ func (dr *drainer) check(d *drain) {
 			refusals = append(refusals, err)
 		default:
 			return
+		}
+	}
+	for _, driver := range dr.can.drivers {
+		if err := dr.checkRecovered(driver); err != nil {
+			refusals = append(refusals, wrap(err, "the ports of the %s driver are not known", driver))
 		}
 	}
 	if quiet {

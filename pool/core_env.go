@@ -19,6 +19,10 @@ type env struct {
 	phase Phase
 	// now is the time at which the present step began.
 	now time.Time
+	// started is when the recovery began.
+	started time.Time
+	// unrecovered says, by driver, why its ports are not known although another driver's are.
+	unrecovered map[string]error
 	// clock orders changes, listings and requests, also within one step.
 	clock  uint64
 	jitter *rand.Rand
@@ -31,13 +35,17 @@ type env struct {
 	calls      *sched.Scheduler[planner]
 	callCounts []CallCount
 	warmUp     warmUp
-	pageSize   pageSize
-	out        effects
+	// readingIsDear says that a full inspection takes longer than a create does.
+	readingIsDear bool
+	pageSize      pageSize
+	out           effects
 }
 
 // capabilities is what the core knows of the Backend's [Abilities].
 type capabilities struct {
 	attach, bind, count, survey, page, customize bool
+	// drivers are listed one by one. A Backend that is listed as a whole has only "".
+	drivers []string
 	// pooled answers from memory whether a driver's ports are kept for reuse.
 	pooled func(driver string) bool
 }
@@ -58,7 +66,7 @@ type logLine struct {
 
 func newEnv(cfg Config, can capabilities, seed uint64, now time.Time) *env {
 	return &env{
-		cfg: cfg, can: can, phase: PhaseNew, now: now, pageSize: pageSize{limit: maxPage},
+		cfg: cfg, can: can, phase: PhaseNew, now: now, unrecovered: map[string]error{}, pageSize: pageSize{limit: maxPage},
 		jitter: rand.New(rand.NewPCG(seed, 0)), calls: sched.New[planner](cfg.MaxCalls),
 	}
 }

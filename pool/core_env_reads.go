@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -55,16 +56,16 @@ func pointersTo(ports []Observation) []*Observation {
 func handleOf(id string) Handle { return Handle{Port: Port{ID: id}} }
 
 // readJob reads ports by id.
-func readJob(ports []Handle, values contextValues, then func(listing, error)) *job {
-	call := &listCall{query: Query{Ports: ports}}
-	return &job{call: call, weight: len(ports) / 100, values: values, apply: func(err error) { then(listingOf(call.found), err) }}
+func readJob(query Query, values contextValues, then func(listing, error)) *job {
+	call := &listCall{query: query}
+	return &job{call: call, weight: len(query.Ports) / 100, values: values, apply: func(err error) { then(listingOf(call.found), err) }}
 }
 
 // find makes one attempt at reading a port for a caller. *seen is nil if Neutron does not show it.
 func (e *env) find(port Handle, values contextValues, seen **Observation) operation {
 	return func(done func(error)) {
 		e.request(routeFor(sched.Interactive, opList, &port.Spec), func() *job {
-			return readJob([]Handle{port}, values, func(found listing, err error) {
+			return readJob(Query{Ports: []Handle{port}, Brief: e.readingIsDear}, values, func(found listing, err error) {
 				*seen = found.byID[port.Port.ID]
 				done(err)
 			})
@@ -79,7 +80,7 @@ func (e *env) readAll(route sched.Route, ports []Handle, caller *future, then fu
 	for chunk := range slices.Chunk(ports, idsPerRead) {
 		work = work.then(func(done func(error)) {
 			e.requestFor(caller, route, done, func() *job {
-				return readJob(chunk, nil, func(found listing, err error) {
+				return readJob(Query{Ports: chunk, Brief: true}, nil, func(found listing, err error) {
 					for _, seen := range found.ports {
 						all.put(seen)
 					}
@@ -128,7 +129,7 @@ func (e *env) listPages(route sched.Route, list *pagedList, caller *future, done
 			case err == nil:
 				found = pointersTo(call.page.Ports)
 				list.query.Cursor, list.done, list.count, list.advanced = call.page.Next, call.page.Next == "", list.count+1, e.now
-				if list.query.MadeFor == nil && list.query.Adopt == nil {
+				if list.query.Name == "" && list.query.Adopt == nil {
 					size.total = len(list.found.ports) + len(found)
 				}
 				if len(found) >= size.limit && 4*took < size.failedAfter {
@@ -174,9 +175,17 @@ func (e *env) resolve(spec Spec, values contextValues, target *Target, wanted fu
 			if target.Spec = target.Spec.canonical(); err == nil && !driverPattern.MatchString(target.Driver) {
 				err = fmt.Errorf(`%w backend: its Target.Driver %q must be lower-case letters, digits and ".-_"`, ErrInvalid, target.Driver)
 			}
-			done(err)
+			done(cmp.Or(err, e.checkRecovered(target.Driver)))
 		}}
 	})
+}
+
+// checkRecovered fails, for now, while a driver's ports are not known. Its owners may have leases.
+func (e *env) checkRecovered(driver string) error {
+	if cause := e.unrecovered[driver]; cause != nil {
+		return notReady(WaitRecovery, cause)
+	}
+	return nil
 }
 
 // resolveFor is resolve for one caller.

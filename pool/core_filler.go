@@ -26,6 +26,8 @@ type filler struct {
 	// sightings are unknown ports that may come from one of orders.
 	sightings []sighting
 	headroom  headroom.Book
+	// resolving has the Prewarms whose Spec is being looked up.
+	resolving map[*prewarm]struct{}
 	// stalled has the pools that hold back for the sake of others.
 	stalled []*keyedPool
 	// budgetSpent says that some of them do so for the idle budget, and evicting
@@ -35,7 +37,7 @@ type filler struct {
 }
 
 func newFiller(l *ledger, d *deleter, r *recycler, le *lessor, im *importer, g *guard) *filler {
-	f := &filler{ledger: l, deleter: d, recycler: r, lessor: le, importer: im, guard: g}
+	f := &filler{ledger: l, deleter: d, recycler: r, lessor: le, importer: im, guard: g, resolving: map[*prewarm]struct{}{}}
 	f.budgetTimer.Value = f.shiftBudget
 	return f
 }
@@ -56,6 +58,10 @@ type filling struct {
 	// err is why the last order failed, until one succeeds.
 	err     error
 	backOff *poolBackOff
+	// rejections counts the orders since a new port was last of use.
+	rejections int
+	// afterRefresh is not empty while the pool's requests are being resolved again.
+	afterRefresh []func()
 	// loose are the new ports that wait for the next attach.
 	loose     []loosePort
 	attaching bool
@@ -121,6 +127,9 @@ func (f *filler) takeNews(p *keyedPool) {
 	} else if news.arrived {
 		fl.burst.sustained = fl.burst.delivered
 	}
+	if news.stocked {
+		fl.rejections = 0
+	}
 	if news.stocked && fl.backOff != nil && fl.backOff.afterCreate {
 		fl.err, fl.backOff = nil, nil
 	}
@@ -139,7 +148,7 @@ func (f *filler) minimum(p *keyedPool) int {
 
 // need is the size and priority of the order that the pool would place now.
 func (f *filler) need(p *keyedPool) (int, sched.Class) {
-	if p.retired || p.target == nil || p.filling.awaitsSearch() {
+	if p.retired || p.target == nil || p.filling.awaitsSearch() || p.filling.awaitsRefusals() {
 		return 0, sched.Refill
 	}
 	n, class := f.waitersNeed(p), sched.Waiter
@@ -217,7 +226,8 @@ func (f *filler) stockNeed(p *keyedPool) int {
 
 // roomForStock is how many of n ports that nobody waits for the pool may order.
 func (f *filler) roomForStock(p *keyedPool, n int) int {
-	if f.wouldStarveOthers(p) {
+	// A Manager that left half-made ports did not live long enough for a refill, and this one may not either.
+	if f.wouldStarveOthers(p) || f.isStarting() && f.outside.count(deleting) > 0 {
 		return 0
 	}
 	if p.size.Max > 0 {

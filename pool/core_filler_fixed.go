@@ -74,7 +74,18 @@ func (f *filler) fixedNeed(p *keyedPool) int {
 	if p.filling.calls > 0 || len(f.holdersOf(p)) > 0 {
 		return 0
 	}
+	if f.hasCrowdToDelete() {
+		f.lookAgainAt(p)
+		return 0
+	}
 	return 1
+}
+
+// hasCrowdToDelete reports many ports that earlier Managers did not live to delete. With Held a
+// release does not wait for that, so a program that always ends soon would add one with every run.
+func (f *filler) hasCrowdToDelete() bool {
+	rest := f.inheritedRest()
+	return !f.namesAreRecord() && f.total[deleting] >= minCrowd-1 && rest <= longestAwaitedRest && f.now.Sub(f.started) < rest+2*verifyPatience
 }
 
 // mayFreeAddress reports whether an address that Neutron refused may be with a port of ours.

@@ -3,6 +3,7 @@ package pool
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -16,6 +17,8 @@ const (
 	bindPatience = 5 * time.Second
 	// countTimeout bounds the wait for a count of addresses. Without one, ports are made singly.
 	countTimeout = 5 * time.Second
+	// maxRejections is how many orders in a row may deliver only ports that are of no use.
+	maxRejections = 3
 )
 
 // order is one create, and the attach that may follow.
@@ -74,6 +77,9 @@ func (f *filler) placeOrder(p *keyedPool) *job {
 	if !p.target.SafeToOverrun {
 		n = plan.Bulk(n, f.headroom.Free(sourceOf(p.target)))
 	}
+	if f.now.Sub(p.resolved) > f.cfg.ReconcileEvery {
+		f.refresh(p, nil)
+	}
 	o := &order{pool: p, target: p.target, count: n, placed: f.now, tick: f.tick(), owed: min(n, fl.owed)}
 	fl.owed -= o.owed
 	fl.burst.ordered, fl.burst.sustained = true, false
@@ -84,7 +90,7 @@ func (f *filler) placeOrder(p *keyedPool) *job {
 	f.headroom.Charge(sourceOf(o.target), n, f.now)
 
 	call := &createCall{order: Order{
-		Target: *o.target, Count: n, Name: IdleName, Description: f.cfg.markFor(o.target.Driver, made, p.key.isFixed()),
+		Target: *o.target, Count: n, Name: f.cfg.PortName, Description: f.cfg.markFor(o.target.Driver, made, p.key.isFixed()),
 		Tags: f.cfg.Tags,
 	}}
 	if p.key.isFixed() {
@@ -157,7 +163,7 @@ func (f *filler) closeOrder(o *order) {
 	fl.burst.delivered = true
 	f.markPool(p)
 	if err == nil && o.usable == 0 && !p.retired {
-		err = cmp.Or(o.defect, errors.New("the create returned no usable port"))
+		err = f.rejected(p, cmp.Or(o.defect, errors.New("the create returned no usable port")))
 	}
 	if err != nil {
 		fl.owed = min(p.size.Batch, fl.owed+o.owed)
@@ -196,7 +202,19 @@ func (f *filler) newPortFailed(p *keyedPool, err error) {
 		return
 	}
 	f.backOff(p, err).afterCreate = true
-	f.failWaiters(p, err)
+	f.failWaiters(p, f.rejected(p, err))
+}
+
+// rejected follows an order whose ports were all thrown away. Once that keeps happening,
+// or to a port that was made to measure, it returns a refusal in place of a passing error.
+func (f *filler) rejected(p *keyedPool, err error) error {
+	if !errors.Is(err, errUnusable) {
+		return err
+	}
+	if p.filling.rejections++; p.filling.rejections < maxRejections && !p.key.isFixed() {
+		return err
+	}
+	return fmt.Errorf("%w: %w", ErrConflict, err)
 }
 
 // failWaiters tells waiters of a transient error. A refusal ends their wait, and
@@ -219,14 +237,6 @@ func lastWaiters(p *keyedPool, n int) (last []*pendingAcquire) {
 		last = append(last, e.Value.(*pendingAcquire))
 	}
 	return last
-}
-
-func (f *filler) refuseAll(waiters []*pendingAcquire, err error) {
-	for _, a := range waiters {
-		// The cause may be a stale answer of Resolve, such as a network's only subnet.
-		f.dropAliases(a.pool)
-		f.lessor.refuse(a, err)
-	}
 }
 
 func (f *filler) delayWaiters(p *keyedPool, reason WaitReason, cause error, retryAt time.Time) {

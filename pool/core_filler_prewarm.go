@@ -10,6 +10,8 @@ import (
 type prewarm struct {
 	future
 	goal int
+	// drains are those that came while it was not known which pool it is for.
+	drains []Selector
 }
 
 func (f *filler) prewarm(asked Key, spec Spec, goal int, values contextValues) *future {
@@ -19,7 +21,11 @@ func (f *filler) prewarm(asked Key, spec Spec, goal int, values contextValues) *
 		return &want.future
 	}
 	var target Target
+	f.resolving[want] = struct{}{}
 	f.retry(&want.future, want.delayed, f.resolveFor(&want.future, spec, &target))(func(err error) {
+		if delete(f.resolving, want); err == nil && target.isDrainedBy(want.drains) {
+			err = ErrDrained
+		}
 		if err != nil || want.done {
 			f.finish(&want.future, err)
 		} else {
@@ -27,6 +33,13 @@ func (f *filler) prewarm(asked Key, spec Spec, goal int, values contextValues) *
 		}
 	})
 	return &want.future
+}
+
+// drainPrewarms has a Drain reach the Prewarms that have no pool yet.
+func (f *filler) drainPrewarms(sel Selector) {
+	for want := range f.resolving {
+		want.drains = append(want.drains, sel)
+	}
 }
 
 func (f *filler) addPrewarm(p *keyedPool, want *prewarm) {
@@ -37,7 +50,7 @@ func (f *filler) addPrewarm(p *keyedPool, want *prewarm) {
 		f.finish(&want.future, fmt.Errorf("%w count %d: the pool's Max is %d", ErrInvalid, want.goal, p.size.Max))
 	default:
 		p.prewarms = append(p.prewarms, want)
-		p.retired, p.lastUsed = false, f.now
+		p.retired, p.lastUsed, p.prewarmed, p.prewarmedAt = false, f.now, want.goal, f.now
 		f.markPool(p)
 		want.onLeave = func(err error) error {
 			f.finish(&want.future, err)
@@ -68,7 +81,7 @@ func (f *filler) failPrewarms(p *keyedPool, err error) {
 	for _, want := range p.prewarms {
 		if p.supply().Missing(want.goal) > 0 {
 			f.finish(&want.future, err)
-			f.dropAliases(p)
+			f.refresh(p, nil)
 			f.markPool(p)
 		}
 	}

@@ -32,6 +32,20 @@ type shortage struct {
 	refused, pressed time.Time
 }
 
+// shortageError is the refusal of a waiter.
+type shortageError struct {
+	error
+	cause *shortage
+}
+
+func (e shortageError) Unwrap() error { return e.error }
+
+// shortageIn returns the shortage that an error reports, or nil.
+func shortageIn(err error) *shortage {
+	refusal, _ := errors.AsType[shortageError](err)
+	return refusal.cause
+}
+
 // nameFor says which quota, subnets or trunk a pool's orders depend on.
 func nameFor(kind error, p *keyedPool) string {
 	switch {
@@ -177,7 +191,7 @@ func (f *filler) relieve(s *shortage) {
 		s.pressed = f.now
 	}
 	slices.SortFunc(unprovided, func(a, b *pendingAcquire) int { return cmp.Compare(b.began, a.began) })
-	f.refuseAll(unprovided[:max(0, len(unprovided)-freeing-spare)], s.err)
+	f.refuseAll(unprovided[:max(0, len(unprovided)-freeing-spare)], shortageError{s.err, s})
 	f.reclaim(s, short-freeing)
 	for _, p := range blocked {
 		if f.failPrewarms(p, s.err); p.supply().Shortfall() > 0 {
@@ -261,6 +275,9 @@ func (f *filler) foundRoom(o *order) {
 func (f *filler) roomFreed(freed *port) {
 	for _, o := range f.orders {
 		o.freed = append(o.freed, freed)
+	}
+	if freed.home == f.outside {
+		f.wakeStalled()
 	}
 	for _, s := range f.shortages {
 		if s.coversPort(freed) {

@@ -100,7 +100,7 @@ func (f *filler) expire(p *keyedPool) {
 		// Each discard drops the newest entry of reached, but it is the oldest that have expired.
 		copy(p.reached, p.reached[surplus:])
 		for range surplus {
-			f.discard(p.ports[idle].first)
+			f.discard(p.leastWanted())
 		}
 	}
 }

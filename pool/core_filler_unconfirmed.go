@@ -59,7 +59,7 @@ func (f *filler) search(p *keyedPool) {
 		class = sched.Waiter
 	}
 	began, beganAt := f.tick(), f.now
-	pages := &pagedList{query: PageQuery{Query: Query{MarkID: f.cfg.ID}, MadeFor: p.filling.unconfirmed[0].target}}
+	pages := &pagedList{query: PageQuery{Query: Query{MarkID: f.cfg.ID}, Name: f.cfg.PortName, MadeFor: p.filling.unconfirmed[0].target}}
 	f.listPages(routeFor(class, opList, p.spec), pages, nil, func(err error) {
 		if s.busy, s.err = false, err; err != nil {
 			f.searchBy(p, f.now.Add(f.pause(&s.backOff)))
@@ -166,7 +166,7 @@ func (f *filler) confirms(seen *Observation, u *unconfirmedCreate) bool {
 	if _, wasKnown := f.tombstones[seen.Port.ID]; wasKnown || f.lost[seen.Port.ID] != nil || seen.Age > f.now.Sub(u.placed) {
 		return false
 	}
-	if !u.couldHaveMade(seen) || seen.Name != IdleName ||
+	if !u.couldHaveMade(seen) || seen.Name != f.cfg.PortName ||
 		seen.Description != f.cfg.markFor(u.target.Driver, made, u.pool.key.isFixed()) {
 		return false
 	}

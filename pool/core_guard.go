@@ -22,7 +22,8 @@ const (
 //   - Prune's list lacks an owner (core_guard_prune.go).
 //
 // Each is checked against a second answer and against the port's status. If too
-// much seems lost at once, even that is not believed, and the brake goes on.
+// much seems lost at once, even that is not believed, and the brake goes on. It lifts by
+// itself if further evidence bears the loss out. An empty answer is never such evidence.
 type guard struct {
 	*ledger
 	inspector *inspector
@@ -32,9 +33,13 @@ type guard struct {
 
 	missing   missingPorts
 	inherited inheritedPorts
+	rival     rivalry
 	// unpruned are the claims that Prune has left in doubt, with the clock when it began.
 	unpruned      []*claim
 	unprunedSince uint64
+	// unlistedSince has the time from which Prune's lists have lacked a claim, and had others.
+	unlistedSince map[*claim]time.Time
+	spareTimer    timer
 	// brakes has, for each kind of loss, why the brake is on.
 	brakes [lossKinds]error
 }
@@ -45,16 +50,20 @@ const (
 	lossOfPorts lossKind = iota
 	lossOfRecords
 	lossOfOwners
+	rivalManager
 	lossKinds
 )
 
 func newGuard(l *ledger, in *inspector, r *recycler, le *lessor, im *importer) *guard {
 	g := &guard{ledger: l, inspector: in, recycler: r, lessor: le, importer: im}
-	g.missing = missingPorts{suspicions: map[*port]*suspicion{}, backOff: newBackOff(secondLook, 15*time.Second)}
+	g.missing = missingPorts{suspicions: map[*port]*suspicion{}}
 	g.inherited = inheritedPorts{stages: map[*port]verifyStage{}, backOff: newBackOff(time.Second, 30*time.Second)}
-	g.missing.timer.Value, g.inherited.timer.Value = g.lookAgain, g.rereadRecord
+	g.inherited.timer.Value, g.rival.resume.Value, g.spareTimer.Value = g.rereadRecord, g.stopYielding, g.labelSpares
 	return g
 }
+
+// longHold is how long an answer must stay the same to be believed in spite of the brake.
+func (g *guard) longHold() time.Duration { return 4 * g.cfg.ReconcileEvery }
 
 func isMassLoss(lost, of int) bool { return lost >= massLoss && lost*massShare > of }
 
@@ -72,7 +81,7 @@ func (g *guard) brakeErr() error {
 func (g *guard) brake(kind lossKind, format string, args ...any) {
 	wasOn := g.brakes[kind] != nil
 	if g.brakes[kind] = fmt.Errorf(format, args...); !wasOn {
-		g.warn("the brake on mass loss is on", "reason", g.brakes[kind])
+		g.warn("the brake is on", "reason", g.brakes[kind])
 		g.emit(Event{Kind: EventBrakeOn, Err: g.brakes[kind]})
 	}
 }
@@ -82,7 +91,7 @@ func (g *guard) lift(kind lossKind) {
 		return
 	}
 	if g.brakes[kind] = nil; g.brakeErr() == nil {
-		g.info("the brake on mass loss is off")
+		g.info("the brake is off")
 		g.emit(Event{Kind: EventBrakeOff})
 	}
 }
@@ -91,6 +100,7 @@ func (g *guard) lift(kind lossKind) {
 // the number of ports and owners that this settles.
 func (g *guard) confirmLoss() int {
 	n := g.giveUpMissing() + g.pruneUnpruned() + g.forfeitInherited()
+	g.stopYielding()
 	for kind := range lossKinds {
 		g.lift(kind)
 	}

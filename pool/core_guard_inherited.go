@@ -25,7 +25,9 @@ type inheritedPorts struct {
 	// probation ends when an earlier Manager must have stopped. Until then the
 	// record is read often, since that one may still be handing out ports.
 	probation time.Time
-	failing   bool
+	// seconded is when Prune's list first agreed with the record.
+	seconded time.Time
+	failing  bool
 }
 
 type verifyStage uint8
@@ -103,53 +105,14 @@ func (g *guard) recordFailed(ports []*port, err error) {
 }
 
 // takeRecord applies a read of the record. News in it after recovery means that
-// another Manager is at work, or that the first read was wrong. Either way the
-// other recovered ports are no longer safe to hand out.
+// another Manager is at work, or that the first read was wrong.
 func (g *guard) takeRecord(r *record, ports listing, found *comparison, done func()) {
 	g.importer.applyRecord(r, ports, found, func(news int) {
-		if news > 0 && g.phase == PhaseRunning && !found.dry {
-			g.warn("the record has leases that this Manager did not know of", "leases", news)
-			g.inherited.probation = g.now.Add(2 * g.cfg.CallTimeout)
-			g.timers.SetBy(&g.inherited.timer, g.now.Add(secondLook))
-			for _, p := range g.portsIn(idle, cooling, cleaning, quarantined, activating) {
-				if p.trust.IsInherited() {
-					p.trust.Inherit()
-					g.wait(p, quarantined, g.cfg.CallTimeout)
-				}
-			}
+		if news > 0 && !found.dry {
+			g.noteForeignLease()
 		}
 		done()
 	})
-}
-
-// reviewUnlisted brakes if the record lacks more ports than pools usually keep.
-// An empty record explains the stock of one pool at most.
-func (g *guard) reviewUnlisted() {
-	plugged, surplus, unknown, stock := 0, 0, 0, 0
-	for _, home := range g.homes[1:] { // a port that fits no pool is of no use to a pod
-		inPool := 0
-		for _, state := range []portState{quarantined, cleaning, deleting, setAside} {
-			for p := range home.ports[state].all() {
-				switch {
-				case !p.needsVerifying() || p.writes.Differs(portstate.Mark) || !p.trust.IsUnexplained() || p.presence.IsMissing():
-				case !g.statusShowsUse(p):
-					inPool++
-				case p.Active:
-					plugged++
-				}
-			}
-		}
-		surplus, unknown, stock = surplus+max(0, inPool-home.usualStock()), unknown+inPool, max(stock, home.usualStock())
-	}
-	leases := g.total[leased]
-	if !g.importer.recordHadLeases {
-		surplus = max(surplus, unknown-stock)
-	}
-	if n := plugged + surplus; isMassLoss(n, n+leases) {
-		g.brake(lossOfRecords, "the record lacks %d ports that are plugged, or more than pools keep idle", n)
-	} else {
-		g.lift(lossOfRecords)
-	}
 }
 
 func (g *guard) inspect(p *port) {
@@ -184,11 +147,11 @@ func (g *guard) waitAsIs(p *port, d time.Duration) {
 }
 
 func (g *guard) decide(p *port, seen *Observation) {
-	_, isOurs := g.importer.ourMark(seen)
-	if g.namesAreRecord() && isOurs && namesAnOwner(seen) && seen.Name != p.lastOwner {
-		g.importer.give(Holding{Owner: seen.Name, PortID: p.ID}, seen, nil, &comparison{})
+	if g.importer.namesAnother(p, seen) {
+		g.importer.takeName(seen, &comparison{})
 		return
 	}
+	_, isOurs := g.importer.ourMark(seen)
 	if !p.isInVM() {
 		p.Active = seen.Port.Active
 	}
@@ -199,11 +162,13 @@ func (g *guard) decide(p *port, seen *Observation) {
 		// It was half made when it was found.
 		g.move(p, gone)
 		g.importer.importPort(seen, &comparison{})
+	case g.rival.hasYielded() || g.now.Before(g.rival.restUntil):
+		g.waitAsIs(p, max(g.rival.restUntil.Sub(g.now), secondLook))
 	case p.trust.IsForfeit():
 		g.pass(p, seen)
 	case g.isPlugged(p, seen):
 		g.setAside(p, "it is plugged, though no owner is known")
-	case g.brakes[lossOfRecords] != nil && !p.writes.Differs(portstate.Mark):
+	case g.brakes[lossOfRecords] != nil && !p.writes.Differs(portstate.Mark) && !g.isShownFree(seen):
 		g.setAside(p, "the brake on mass loss is on")
 	default:
 		g.pass(p, seen)

@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -14,12 +15,43 @@ const witnesses = 10
 // missingPorts is the guard's state for ports of which a read gave bad news.
 type missingPorts struct {
 	suspicions map[*port]*suspicion
-	order      []*suspicion
-	looking    bool
-	timer      timer
-	backOff    backOff
+	inquiries  []*inquiry
 	// awaited are called after each look, until they report that they are done.
 	awaited []func() bool
+}
+
+// inquiry has the suspicions of one driver. Each may have a login of its own, so
+// what one shows is no evidence on another's ports.
+type inquiry struct {
+	driver  string
+	order   []*suspicion
+	looking bool
+	timer   timer
+	backOff backOff
+	// doubt says why its brake is on.
+	doubt error
+}
+
+func (g *guard) inquiryOf(driver string) *inquiry {
+	if len(g.can.drivers) == 1 {
+		driver = ""
+	}
+	i := slices.IndexFunc(g.missing.inquiries, func(q *inquiry) bool { return q.driver == driver })
+	if i >= 0 {
+		return g.missing.inquiries[i]
+	}
+	q := &inquiry{driver: driver, backOff: newBackOff(secondLook, 15*time.Second)}
+	q.timer.Value, g.missing.inquiries = func() { g.lookAgain(q) }, append(g.missing.inquiries, q)
+	return q
+}
+
+func (q *inquiry) covers(driver string) bool { return q.driver == "" || q.driver == driver }
+
+func (g *guard) suspicions() (all []*suspicion) {
+	for _, q := range g.missing.inquiries {
+		all = append(all, q.order...)
+	}
+	return all
 }
 
 type suspicion struct {
@@ -36,9 +68,10 @@ type suspicion struct {
 func (g *guard) suspect(p *port) {
 	s := g.missing.suspicions[p]
 	if s == nil {
-		s = &suspicion{port: p, since: g.now, stalled: g.brakes[lossOfPorts] != nil}
-		g.missing.suspicions[p], g.missing.order = s, append(g.missing.order, s)
-		g.timers.SetBy(&g.missing.timer, g.now.Add(secondLook))
+		q := g.inquiryOf(p.driver)
+		s = &suspicion{port: p, since: g.now, stalled: q.doubt != nil}
+		g.missing.suspicions[p], q.order = s, append(q.order, s)
+		g.timers.SetBy(&q.timer, g.now.Add(secondLook))
 	}
 	s.cutOff = !p.presence.IsMissing()
 	if p.presence.IsMissing() && !p.life.IsFresh() && (p.state == idle || p.state == cleaning) {
@@ -51,22 +84,20 @@ func (s *suspicion) isOpen() bool {
 	return s.port.state != gone && (s.port.presence.IsMissing() || s.cutOff && s.port.state == leased)
 }
 
-func (g *guard) dropSettled() {
-	m := &g.missing
+func (g *guard) dropSettled(m *inquiry) {
 	m.order = slices.DeleteFunc(m.order, func(s *suspicion) bool {
 		if !s.isOpen() {
-			delete(m.suspicions, s.port)
+			delete(g.missing.suspicions, s.port)
 		}
 		return !s.isOpen()
 	})
 }
 
-func (g *guard) lookAgain() {
-	m := &g.missing
+func (g *guard) lookAgain(m *inquiry) {
 	if m.looking {
 		return
 	}
-	g.dropSettled()
+	g.dropSettled(m)
 	var due []*port
 	for _, s := range m.order {
 		if !g.now.Before(s.since.Add(secondLook)) {
@@ -74,32 +105,35 @@ func (g *guard) lookAgain() {
 		}
 	}
 	if len(due) == 0 {
-		g.afterLook(secondLook / 4)
+		g.afterLook(m, secondLook/4)
 		return
 	}
-	if g.brakes[lossOfPorts] != nil && len(due) > inspectBatch {
+	if m.doubt != nil && len(due) > inspectBatch {
 		// A sample shows whether they are back. The next look takes other ports.
 		due, m.order = due[:inspectBatch], slices.Concat(m.order[inspectBatch:], m.order[:inspectBatch])
 	}
 	m.looking = true
-	others, began, beganAt := g.pickWitnesses(), g.tick(), g.now
-	route := routeForAll(sched.Waiter, opList, "second look")
+	others, began, beganAt := g.pickWitnesses(m), g.tick(), g.now
+	route := routeForAll(sched.Waiter, opList, "second look "+m.driver)
 	g.readAll(route, handlesOf(slices.Concat(due, others)), nil, func(shown listing, err error) {
 		if m.looking = false; err != nil {
-			g.stall()
+			g.stall(m)
 		} else {
-			g.weigh(due, others, shown, began, beganAt)
+			g.weigh(m, due, others, shown, began, beganAt)
 		}
 	})
 }
 
 // pickWitnesses prefers leased ports, since they decide about the brake.
-func (g *guard) pickWitnesses() (ports []*port) {
+func (g *guard) pickWitnesses(m *inquiry) (ports []*port) {
 	for _, state := range []portState{leased, idle} {
 		for _, home := range g.homes {
 			for p := range home.ports[state].all() {
 				if len(ports) == witnesses {
 					return ports
+				}
+				if !m.covers(p.driver) {
+					break
 				}
 				if g.missing.suspicions[p] == nil && p.pins == 0 && !g.mayLag(p, g.now) {
 					ports = append(ports, p)
@@ -110,7 +144,7 @@ func (g *guard) pickWitnesses() (ports []*port) {
 	return ports
 }
 
-func (g *guard) weigh(due, others []*port, shown listing, began uint64, beganAt time.Time) {
+func (g *guard) weigh(m *inquiry, due, others []*port, shown listing, began uint64, beganAt time.Time) {
 	spreading, returning := false, false
 	for _, p := range others {
 		if shown.byID[p.ID] == nil && p.state != gone && p.state != deleting {
@@ -133,22 +167,28 @@ func (g *guard) weigh(due, others []*port, shown listing, began uint64, beganAt 
 			stillMissing = append(stillMissing, p)
 		}
 	}
-	braked := g.reviewMissing()
+	braked := g.reviewMissing(m)
 	for _, p := range stillMissing {
 		// No pod has ever had a fresh port.
-		if p.life.IsFresh() || !braked && !spreading && !returning {
+		if p.life.IsFresh() || !spreading && !returning && (!braked || g.staysMissing(p, others)) {
 			g.tombstone(p)
 		}
 	}
 	switch {
 	case braked && returning:
-		g.afterLook(0)
+		g.afterLook(m, 0)
 	case braked:
-		g.stall()
+		g.stall(m)
 	default:
-		g.missing.backOff.Reset()
-		g.afterLook(secondLook)
+		m.backOff.Reset()
+		g.afterLook(m, secondLook)
 	}
+}
+
+// staysMissing reports a port that has long been missing from reads which show others of its project.
+func (g *guard) staysMissing(p *port, shown []*port) bool {
+	return g.now.Sub(g.missing.suspicions[p].since) >= g.longHold() &&
+		slices.ContainsFunc(shown, func(other *port) bool { return other.spec.ProjectID == p.spec.ProjectID })
 }
 
 func (g *guard) reappeared(p *port, seen *Observation, began uint64, beganAt time.Time) {
@@ -167,51 +207,69 @@ func (g *guard) reappeared(p *port, seen *Observation, began uint64, beganAt tim
 	}
 }
 
-// reviewMissing puts the brake on or takes it off, and reports whether it is on.
-func (g *guard) reviewMissing() bool {
-	if ports, leases, mass := g.countMissing(); mass {
-		g.brake(lossOfPorts, "Neutron does not show %d ports, %d of them leased", ports, leases)
-		return true
+// reviewMissing puts a driver's brake on or takes it off, and reports whether it is on.
+func (g *guard) reviewMissing(m *inquiry) bool {
+	m.doubt = nil
+	if ports, leases, mass := g.countMissing(m); mass {
+		m.doubt = fmt.Errorf("Neutron does not show %d ports, %d of them leased", ports, leases) //nolint:staticcheck // It begins with a name.
 	}
-	g.lift(lossOfPorts)
-	return false
+	if i := slices.IndexFunc(g.missing.inquiries, func(q *inquiry) bool { return q.doubt != nil }); i >= 0 {
+		g.brake(lossOfPorts, "%w", g.missing.inquiries[i].doubt)
+	} else {
+		g.lift(lossOfPorts)
+	}
+	return m.doubt != nil
 }
 
-func (g *guard) countMissing() (ports, leases int, mass bool) {
-	for _, s := range g.missing.order {
+// reviewBrakes follows a comparison, which may have shown missing ports.
+func (g *guard) reviewBrakes() {
+	for _, m := range g.missing.inquiries {
+		if m.doubt != nil {
+			g.reviewMissing(m)
+		}
+	}
+}
+
+func (g *guard) countMissing(m *inquiry) (ports, leases int, mass bool) {
+	for _, s := range m.order {
 		if p := s.port; p.presence.IsMissing() && !p.life.IsFresh() {
 			if ports++; p.claim != nil {
 				leases++
 			}
 		}
 	}
-	return ports, leases, ports >= massLoss && leases > 1 && leases*massShare > len(g.claims)-len(g.lessor.pending)
+	owners := len(g.claims) - len(g.lessor.pending)
+	for _, home := range g.homes[1:] {
+		if m.driver != "" && leases > 1 && !m.covers(home.key.driver) {
+			owners -= home.count(leased)
+		}
+	}
+	return ports, leases, ports >= massLoss && leases > 1 && leases*massShare > owners
 }
 
-func (g *guard) stall() {
-	for _, s := range g.missing.order {
+func (g *guard) stall(m *inquiry) {
+	for _, s := range m.order {
 		s.stalled = true
 	}
-	g.afterLook(g.pause(&g.missing.backOff))
+	g.afterLook(m, g.pause(&m.backOff))
 }
 
-func (g *guard) afterLook(pause time.Duration) {
-	m := &g.missing
-	if g.dropSettled(); len(m.order) > 0 {
+func (g *guard) afterLook(m *inquiry, pause time.Duration) {
+	if g.dropSettled(m); len(m.order) > 0 {
 		g.timers.Set(&m.timer, g.now.Add(pause))
 	} else {
-		g.lift(lossOfPorts)
+		g.reviewMissing(m)
 	}
-	for _, check := range take(&m.awaited) {
+	for _, check := range take(&g.missing.awaited) {
 		if !check() {
-			m.awaited = append(m.awaited, check)
+			g.missing.awaited = append(g.missing.awaited, check)
 		}
 	}
 }
 
 // afterVerdicts calls then once all that is suspected now is settled or stalled.
 func (g *guard) afterVerdicts(then func()) {
-	open := slices.Clone(g.missing.order)
+	open := g.suspicions()
 	check := func() bool {
 		if open = slices.DeleteFunc(open, func(s *suspicion) bool { return s.stalled || !s.isOpen() }); len(open) == 0 {
 			then()
@@ -227,7 +285,7 @@ func (g *guard) afterVerdicts(then func()) {
 // missing with many others, since they are more likely hidden than gone. It
 // reports whether there were any.
 func (g *guard) fallBackOnMissing(pool *keyedPool) (had bool) {
-	if _, _, mass := g.countMissing(); mass {
+	if _, _, mass := g.countMissing(g.inquiryOf(pool.key.driver)); mass {
 		for p := range pool.ports[quarantined].all() {
 			if s := g.missing.suspicions[p]; s != nil && s.wasIdle && p.presence.IsMissing() && pool.count(idle) < pool.waiters.Len() {
 				g.move(p, idle)
@@ -239,14 +297,14 @@ func (g *guard) fallBackOnMissing(pool *keyedPool) (had bool) {
 }
 
 func (g *guard) giveUpMissing() (n int) {
-	if g.brakes[lossOfPorts] == nil {
-		return 0
-	}
-	for _, s := range g.missing.order {
-		if s.port.presence.IsMissing() {
-			g.tombstone(s.port)
-			n++
+	for _, m := range g.missing.inquiries {
+		for _, s := range m.order {
+			if m.doubt != nil && s.port.presence.IsMissing() {
+				g.tombstone(s.port)
+				n++
+			}
 		}
+		m.doubt = nil
 	}
 	return n
 }

@@ -2,8 +2,11 @@ package pool
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"time"
 
 	"github.com/portpool/portpool/pool/internal/sched"
 )
@@ -14,8 +17,16 @@ type pruning struct {
 	live     ownerLister
 	patience int
 	began    uint64
+	beganAt  time.Time
 	// unlisted are the claims that no answer of live has had so far.
 	unlisted []*claim
+	// credible says that the last answer had an owner that the Manager knows.
+	credible bool
+	// shown has the unlisted owners' ports, and deadHosts the hosts of those that Neutron has lost.
+	shown     listing
+	deadHosts map[string]bool
+	// unread is why some owners were left alone.
+	unread error
 }
 
 // pruned is the owners that Prune has released, and those releases that are still under way.
@@ -25,7 +36,7 @@ type pruned struct {
 }
 
 func (g *guard) prune(live ownerLister, values contextValues) *result[pruned] {
-	p := &pruning{live: live, began: g.tick()}
+	p := &pruning{live: live, began: g.tick(), beganAt: g.now, deadHosts: map[string]bool{}}
 	p.values = values
 	for _, c := range g.claims {
 		p.unlisted = append(p.unlisted, c)
@@ -37,11 +48,11 @@ func (g *guard) prune(live ownerLister, values contextValues) *result[pruned] {
 		}
 		g.sleepUntil(&p.future, g.now.Add(secondLook)).then(g.askWhoLives(p))(done)
 	})
-	work(func(err error) {
-		if err != nil {
+	work.then(func(done func(error)) { g.gatherEvidence(p)(done) })(func(err error) {
+		if err != nil || p.done {
 			g.finish(&p.future, err)
 		} else {
-			g.weighUnlisted(p)
+			g.pruneUnlisted(p)
 		}
 	})
 	return &p.result
@@ -59,6 +70,8 @@ func (g *guard) askWhoLives(p *pruning) operation {
 				for _, owner := range call.owners {
 					alive[owner] = true
 				}
+				p.credible = slices.ContainsFunc(call.owners, func(owner string) bool { return g.claims[owner] != nil })
+				g.noteLiveOwners(call.owners)
 				p.unlisted = slices.DeleteFunc(p.unlisted, func(c *claim) bool { return alive[c.owner] || !g.isPrunable(c, p.began) })
 			}
 			done(err)
@@ -71,69 +84,140 @@ func (g *guard) isPrunable(c *claim, began uint64) bool {
 	return g.claims[c.owner] == c && c.asked < began && c.releasing == nil
 }
 
-// weighUnlisted reads the ports whose status tells whether a pod uses them.
-func (g *guard) weighUnlisted(p *pruning) {
+// gatherEvidence reads the unlisted owners' ports, and asks after the hosts of those that are plugged.
+func (g *guard) gatherEvidence(p *pruning) operation {
 	slices.SortFunc(p.unlisted, func(a, b *claim) int { return cmp.Compare(a.owner, b.owner) })
-	var ports []Handle
+	byDriver := map[string][]*port{}
 	for _, c := range p.unlisted {
-		if c.granted && c.hasPort() && g.statusShowsUse(c.port) {
-			ports = append(ports, c.port.handle())
+		if c.granted && c.hasPort() {
+			byDriver[c.port.driver] = append(byDriver[c.port.driver], c.port)
 		}
 	}
-	var shown listing
-	g.retry(&p.future, p.delayed, func(done func(error)) {
-		g.readAll(routeForAll(sched.Refill, opList, "prune"), ports, &p.future, func(found listing, err error) {
-			shown = found
-			done(err)
-		})
-	})(func(err error) {
-		if err != nil || p.done {
-			g.finish(&p.future, err)
-		} else {
-			g.pruneUnlisted(p, shown)
-		}
-	})
+	work := operation(nothing)
+	for _, driver := range slices.Sorted(maps.Keys(byDriver)) {
+		work = work.then(g.retry(&p.future, p.delayed, g.readUnlisted(p, byDriver[driver])))
+	}
+	return work.then(func(done func(error)) { g.surveyPlugged(p)(done) })
 }
 
-func (g *guard) pruneUnlisted(p *pruning, shown listing) {
-	p.unlisted = slices.DeleteFunc(p.unlisted, func(c *claim) bool { return !g.isPrunable(c, p.began) })
-	var plugged, others []*claim
-	unproven := 0
+func (g *guard) readUnlisted(p *pruning, ports []*port) operation {
+	return func(done func(error)) {
+		g.readAll(routeForAll(sched.Refill, opList, "prune"), handlesOf(ports), &p.future, func(found listing, err error) {
+			for _, seen := range found.ports {
+				p.shown.put(seen)
+			}
+			if err != nil && len(g.can.drivers) > 1 {
+				// The owners of a driver that fails are left for the next Prune.
+				p.unlisted = slices.DeleteFunc(p.unlisted, func(c *claim) bool { return c.port != nil && c.port.driver == ports[0].driver })
+				p.unread, err = fmt.Errorf("reading the ports of the %s driver: %w", ports[0].driver, err), nil
+			}
+			done(err)
+		})
+	}
+}
+
+// surveyPlugged finds the hosts that have died, whose ports stay ACTIVE since nobody unplugs them.
+func (g *guard) surveyPlugged(p *pruning) operation {
+	hosts := map[string][]string{} // by network
 	for _, c := range p.unlisted {
-		switch {
-		case !c.granted || c.port == nil || c.port.state == gone:
-			others = append(others, c)
-		case shown.byID[c.port.ID] == nil:
-			others, unproven = append(others, c), unproven+1
-		case g.isPlugged(c.port, shown.byID[c.port.ID]):
-			plugged, unproven = append(plugged, c), unproven+1
-		default:
-			others = append(others, c)
+		if g.can.survey && p.credible && g.evidenceOn(c, p) == plugged && !slices.Contains(hosts[c.port.spec.NetworkID], c.port.spec.Host) {
+			hosts[c.port.spec.NetworkID] = append(hosts[c.port.spec.NetworkID], c.port.spec.Host)
 		}
 	}
-	if g.unprunedSince = p.began; isMassLoss(unproven, len(g.claims)) {
+	work := operation(nothing)
+	for _, network := range slices.Sorted(maps.Keys(hosts)) {
+		call := &surveyCall{spec: Spec{NetworkID: network}, hosts: hosts[network]}
+		work = work.then(func(done func(error)) {
+			g.requestFor(&p.future, routeFor(sched.Refill, opSurvey, &call.spec), done, func() *job {
+				return &job{call: call, apply: func(err error) {
+					for i, site := range call.sites {
+						p.deadHosts[call.hosts[i]] = err == nil && site.Reaches == VerdictNo
+					}
+					done(nil) // without an answer, the hosts count as alive
+				}}
+			})
+		})
+	}
+	return work
+}
+
+// evidence is what Neutron says about the pod of an owner that Prune's list lacks.
+type evidence uint8
+
+const (
+	noEvidence evidence = iota
+	podIsGone
+	plugged
+	pluggedOnDeadHost
+)
+
+func (g *guard) evidenceOn(c *claim, p *pruning) evidence {
+	if !c.granted || c.port == nil || c.port.state == gone {
+		return podIsGone
+	}
+	switch seen := p.shown.byID[c.port.ID]; {
+	case seen == nil:
+		return noEvidence
+	case g.isPlugged(c.port, seen) && p.deadHosts[seen.Spec.Host]:
+		return pluggedOnDeadHost
+	case g.isPlugged(c.port, seen):
+		return plugged
+	// A subport on no trunk carries nothing. But credentials that cannot see trunks show the same.
+	case g.statusShowsUse(c.port), p.credible && errors.Is(seen.Defect, ErrBinding):
+		return podIsGone
+	}
+	return noEvidence
+}
+
+// countUnproven also notes since when credible lists have lacked each owner.
+func (g *guard) countUnproven(p *pruning) (n int) {
+	since := map[*claim]time.Time{}
+	for _, c := range p.unlisted {
+		first, known := g.unlistedSince[c]
+		if known && c.asked < g.unprunedSince {
+			since[c] = first
+		} else if first = g.now; p.credible {
+			since[c] = first
+		}
+		hasHeld := p.credible && g.now.Sub(first) >= g.longHold()
+		if evidence := g.evidenceOn(c, p); evidence == plugged || evidence != podIsGone && !hasHeld {
+			n++
+		}
+	}
+	g.unlistedSince, g.unprunedSince = since, p.began
+	return n
+}
+
+func (g *guard) pruneUnlisted(p *pruning) {
+	p.unlisted = slices.DeleteFunc(p.unlisted, func(c *claim) bool { return !g.isPrunable(c, p.began) })
+	if unproven := g.countUnproven(p); isMassLoss(unproven, len(g.claims)) {
 		g.unpruned = p.unlisted
 		g.brake(lossOfOwners, "Prune's list lacks %d of %d owners, and nothing shows that their pods are gone", unproven, len(g.claims))
 		g.finish(&p.future, fmt.Errorf("%w: nothing was released, since the brake on mass loss is on: %w", ErrNotReady, g.brakes[lossOfOwners]))
 		return
 	}
 	g.lift(lossOfOwners)
-	for _, c := range plugged {
-		if !slices.Contains(g.unpruned, c) {
-			err := fmt.Errorf("%w: Prune's list lacks %q, but its port %s is plugged", ErrConflict, c.owner, c.port.ID)
-			g.warn("keeping a lease", "error", err)
-			g.emit(Event{Kind: EventPortSetAside, Owner: c.owner, PortID: c.port.ID, Err: err})
-		}
-	}
-	g.unpruned = plugged
-	inSlices(g.env, others, func(c *claim) {
-		if !p.done && g.isPrunable(c, p.began) {
-			c.ending, p.value.owners = byPrune, append(p.value.owners, c.owner)
+	reported := take(&g.unpruned)
+	inSlices(g.env, p.unlisted, func(c *claim) {
+		switch evidence := g.evidenceOn(c, p); {
+		case p.done || !g.isPrunable(c, p.began):
+		case evidence == plugged:
+			if g.unpruned = append(g.unpruned, c); !slices.Contains(reported, c) {
+				err := fmt.Errorf("%w: Prune's list lacks %q, but its port %s is plugged", ErrConflict, c.owner, c.port.ID)
+				g.warn("keeping a lease", "error", err)
+				g.emit(Event{Kind: EventPortSetAside, Owner: c.owner, PortID: c.port.ID, Err: err})
+			}
+		case c.hasPort() && g.wasPassedOn(c, p.shown.byID[c.port.ID], p.beganAt):
+			g.importer.followName(c, p.shown.byID[c.port.ID])
+		default:
+			if c.ending, p.value.owners = byPrune, append(p.value.owners, c.owner); evidence == pluggedOnDeadHost {
+				c.ending = byForfeit
+			}
 			if g.lessor.release(c); c.releasing != nil {
 				p.value.releases = append(p.value.releases, c.releasing)
 			}
 		}
-	}, func() { g.finish(&p.future, nil) })
+	}, func() { g.finish(&p.future, p.unread) })
 }
 
 func (g *guard) pruneUnpruned() (n int) {

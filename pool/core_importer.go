@@ -28,6 +28,8 @@ type importer struct {
 	// recordReads counts the reads of the record that have yet to be applied.
 	recordReads    int
 	recordPatience int
+	// onForeignLease hears of each lease that another Manager seems to have granted while this one ran.
+	onForeignLease func()
 	// recordHadLeases says that the last read of the record listed any.
 	recordHadLeases bool
 }
@@ -117,13 +119,13 @@ func (im *importer) importPort(seen *Observation, found *comparison) {
 		found.found(ActionReport, seen.Handle, "", "not adopted: it is plugged, though Held does not list it")
 	case im.namesAreRecord() && namesAnOwner(seen):
 		// The listing at recovery missed it, or its name was written late.
-		im.give(Holding{Owner: seen.Name, PortID: id}, seen, nil, found)
+		im.takeName(seen, found)
 	case why != "":
 		if found.found(ActionDelete, seen.Handle, "", why) {
 			// Another Manager may be about to finish it.
 			p := im.enterFound(seen, from, deleting)
 			p.trust.Inherit()
-			im.wait(p, deleting, min(secondLook, im.cfg.CoolDown))
+			im.wait(p, deleting, min(secondLook, im.cfg.CoolDown)+im.inheritedRest()-im.cfg.CoolDown)
 		}
 	case found.adoptable[id] && found.found(ActionAdopt, seen.Handle, "", ""),
 		!found.adoptable[id] && found.found(ActionTakeIn, seen.Handle, "", ""):
@@ -139,33 +141,26 @@ func whyUnusable(seen *Observation) string {
 }
 
 func (im *importer) quarantineFound(p *port, seen *Observation) {
-	p.trust.Inherit()
 	// A release writes the name, so a port that has not changed since has had its rest.
-	if im.namesAreRecord() && seen.Age >= im.cfg.CoolDown {
+	if p.trust.Inherit(); im.namesAreRecord() && im.isAlone() && seen.Age >= im.cfg.CoolDown {
 		p.trust.InheritRested()
 	}
-	if p.home == im.outside || p.life.IsSingleUse() {
-		im.quarantine(p)
-		im.discard(p)
-		return
-	}
-	if p.trust.HasRested() && im.cfg.CoolDown == 0 && im.classify(p, seen).condition == clean {
+	rest := im.inheritedRest()
+	if rest == 0 && im.namesAreRecord() && p.home != im.outside && im.classify(p, seen).condition == clean {
 		im.stock(p)
 		p.trust.InheritIdle()
 		return
 	}
-	im.quarantine(p)
-	// A create is quicker than a cool-down. But it would double an adopted pool, and
-	// add one more port with every run of a program that exits before a cool-down ends.
-	crowded := p.home.count(quarantined) >= max(p.home.usualStock(), minCrowd)
-	if im.cfg.CoolDown == 0 || (p.writes.Differs(portstate.Mark) || crowded) && im.cfg.CoolDown <= longestAwaitedRest {
-		im.awaitQuarantine(p.home, im.cfg.CoolDown+verifyPatience)
+	if im.wait(p, quarantined, rest); p.home == im.outside || p.life.IsSingleUse() {
+		im.discard(p)
+		return
 	}
-}
-
-// namesAnOwner reports whether a port's name records a lease.
-func namesAnOwner(seen *Observation) bool {
-	return seen.Name != IdleName && validateOwner(seen.Name) == nil
+	// A create is quicker than a cool-down. But it would double an adopted pool, and with Held it
+	// would add a port with every run of a program that ends before the cool-down does.
+	crowded := !im.namesAreRecord() && p.home.count(quarantined) >= max(p.home.usualStock(), minCrowd)
+	if rest == 0 || (p.writes.Differs(portstate.Mark) || crowded) && rest <= longestAwaitedRest {
+		im.awaitQuarantine(p.home, rest+verifyPatience)
+	}
 }
 
 // replacePlaceholder enters a recorded port that Neutron has shown at last.
@@ -298,8 +293,10 @@ func (im *importer) drift(c *claim, seen *Observation) (change Change, why strin
 	}
 	// An adopted port stays as Kuryr left it, so that Kuryr could return.
 	if !p.writes.Differs(portstate.Mark) && p.origin.isOurs() {
-		if (im.namesAreRecord() || im.cfg.NamePorts) && seen.Name != c.owner {
-			change.Name, differs = &c.owner, append(differs, "name")
+		// Otherwise any name will do that does not make the port look free.
+		matters := im.namesAreRecord() || im.cfg.NamePorts || seen.Name == IdleName || seen.Name == spareName
+		if name := im.nameOf(c); matters && seen.Name != name {
+			change.Name, differs = &name, append(differs, "name")
 		}
 		if mark, ok := im.ourMark(seen); !ok || im.isOtherMode(mark) {
 			change.Description, differs = new(im.markOf(p)), append(differs, "description")

@@ -136,6 +136,9 @@ func (im *importer) give(h Holding, seen *Observation, r *record, found *compari
 		}
 	}
 	im.restore(h, seen, found)
+	if _, released := im.releasedUnseen[h.Owner]; released {
+		im.lessor.releaseOwner(h.Owner, nil)
+	}
 }
 
 // supersede ends a claim that the record has overtaken, as when another Manager served its owner.
@@ -155,6 +158,7 @@ func (im *importer) supersede(c *claim, portID string) {
 
 func (im *importer) restore(h Holding, seen *Observation, found *comparison) {
 	c := &claim{owner: h.Owner, granted: true, restored: true, listed: !im.namesAreRecord()}
+	c.justNamed = im.namesAreRecord() && im.phase != PhaseRunning && seen != nil && seen.Age < min(secondLook, im.cfg.CoolDown)
 	im.claims[c.owner] = c
 	p := im.ports[h.PortID]
 	switch {

@@ -116,7 +116,7 @@ func (in *inspector) plan(candidates []*port, values contextValues, done func(ca
 		done(false)
 		return nil
 	}
-	return readJob(handlesOf(ports), values, func(found listing, err error) {
+	return readJob(Query{Ports: handlesOf(ports)}, values, func(found listing, err error) {
 		if err != nil && !in.failing {
 			in.warn("could not inspect ports", "ports", len(ports), "error", err)
 		}

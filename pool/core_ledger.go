@@ -44,6 +44,14 @@ type ledger struct {
 	// releasedSince has the clock at each release, while the record is being read.
 	releasedSince map[string]uint64
 
+	// namesInDoubt says that the names are the record, and that the recovery may have
+	// missed some that an earlier Manager wrote.
+	namesInDoubt bool
+	// releasedUnseen has the unknown owners that were released while their names may yet turn up.
+	releasedUnseen map[string]struct{}
+	// refusal, if set, is the answer to every new owner.
+	refusal error
+
 	// shortages are the filler's. They also decide what becomes of a released port.
 	shortages []*shortage
 
@@ -72,7 +80,7 @@ func newLedger(e *env) *ledger {
 		env: e, ports: map[string]*port{}, tombstones: map[string]time.Time{}, bornActive: map[portKind]bool{},
 		pools: map[Key]*keyedPool{}, byHost: map[string][]*keyedPool{}, aliases: map[Key]*keyedPool{},
 		outside: outside, homes: []*keyedPool{outside}, claims: map[string]*claim{}, lost: map[string]*claim{},
-		outdated: map[Holding]struct{}{},
+		outdated: map[Holding]struct{}{}, releasedUnseen: map[string]struct{}{},
 	}
 }
 
@@ -88,6 +96,29 @@ func (l *ledger) expectLateWrite() {
 
 // maxLag is how long after a write the reads may still miss it, as on a database replica.
 func (l *ledger) maxLag() time.Duration { return l.cfg.CallTimeout / 2 }
+
+// nameLag is how far the names may lag at a start.
+func (l *ledger) nameLag() time.Duration { return min(l.maxLag(), l.cfg.CoolDown) }
+
+// inheritedRest is how long a port that was found stays in quarantine. An earlier
+// Manager may go on for a cool-down. A store then shows its leases at once, but names may lag.
+func (l *ledger) inheritedRest() time.Duration {
+	switch {
+	case !l.namesAreRecord():
+		return l.cfg.CoolDown
+	case l.cfg.QuietSince.IsZero():
+		return l.cfg.CoolDown + l.nameLag()
+	}
+	return max(l.cfg.CoolDown, l.cfg.QuietSince.Add(l.nameLag()).Sub(l.now))
+}
+
+// isStarting reports that the ports which the recovery found are still in quarantine.
+func (l *ledger) isStarting() bool { return l.now.Sub(l.started) < l.inheritedRest() }
+
+// isAlone reports that all writes of earlier Managers were to be seen when this one started.
+func (l *ledger) isAlone() bool {
+	return !l.cfg.QuietSince.IsZero() && !l.started.Before(l.cfg.QuietSince.Add(l.nameLag()))
+}
 
 // mayLag reports whether a read begun at that time may show a port as it was before we made or bound it.
 func (l *ledger) mayLag(p *port, readBegan time.Time) bool {
@@ -108,7 +139,8 @@ func (l *ledger) observe(p *port, seen *Observation) {
 	id := p.ID // the key of l.ports; a second copy would be kept for nothing
 	p.Port = seen.Port
 	p.ID = id
-	p.writes.Set(portstate.Name, seen.Name != IdleName)
+	p.writes.Set(portstate.Name, !l.isNeutral(seen.Name))
+	p.writes.Set(portstate.Spare, l.isSpare(seen))
 	if bytes.Equal(p.VIFDetails, l.vifDetails) {
 		p.VIFDetails = l.vifDetails
 	}

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/portpool/portpool/pool/internal/portstate"
 )
 
 // claim is the ledger's entry for one owner, from its first request until its
@@ -15,9 +17,13 @@ type claim struct {
 	// port is set from the moment one is chosen; granted, once it is ready.
 	port    *port
 	granted bool
+	// grantedAt is in Unix seconds.
+	grantedAt int64
 	// restored says that the lease comes from the record, not from an Acquire, and
 	// unseen that its port has not been read since another Manager handed it out.
 	restored, unseen bool
+	// justNamed says that its name was so new that the Manager before may have been about to withdraw it.
+	justNamed bool
 	// listed says that Config.Held has listed it, and unused that no caller was given it.
 	listed, unused bool
 	ending         ending
@@ -33,6 +39,8 @@ type claim struct {
 	releasing *future
 	// attributes are those last written for the lease. They are not known after a restart.
 	attributes *Attributes
+	// unanswered are the writes that may overtake later ones.
+	unanswered []lateWrite
 	// fault says why the lease cannot be used.
 	fault error
 	// alteration is a change from outside that has cut the port off.
@@ -51,6 +59,43 @@ const (
 	byRecord  // which now gives the owner another port, or the port another owner
 )
 
+// lateWrite is a write to a leased port that got no answer. It has the fields that are not nil.
+type lateWrite struct {
+	// until is when it has landed, or never will.
+	until      time.Time
+	filter     *Filter
+	host       *string
+	attributes *Attributes
+}
+
+// fields are those that a reconcile must watch.
+func (w lateWrite) fields() (fields portstate.Field) {
+	if w.filter != nil {
+		fields |= portstate.Groups
+	}
+	if w.host != nil {
+		fields |= portstate.Host
+	}
+	return fields
+}
+
+// repeats reports a retry of an earlier write.
+func (w lateWrite) repeats(earlier lateWrite) bool {
+	return w.fields() == earlier.fields() && w.attributes.equal(earlier.attributes) &&
+		(w.filter == nil || w.filter.equal(*earlier.filter)) && (w.host == nil || *w.host == *earlier.host)
+}
+
+// contradictedUntil is the last time at which an unanswered write may make the port differ from the lease.
+func (c *claim) contradictedUntil() (until time.Time) {
+	for _, late := range c.unanswered {
+		if late.filter != nil && !late.filter.equal(c.port.spec.filter()) || late.host != nil && *late.host != c.port.spec.Host ||
+			late.attributes != nil && c.attributes != nil && !late.attributes.equal(c.attributes) {
+			until = later(until, late.until)
+		}
+	}
+	return until
+}
+
 // alteration is reported until the port is again as its owner plugged it.
 type alteration struct {
 	plugged Handle
@@ -61,6 +106,9 @@ func (c *claim) lease() Lease { return Lease{Owner: c.owner, Spec: *c.port.spec,
 
 // isHeld reports a lease that was granted and not given back.
 func (c *claim) isHeld() bool { return c.granted && c.releasing == nil }
+
+// isUnconfirmed reports a lease that only the record speaks for, since its owner has not asked for it.
+func (c *claim) isUnconfirmed() bool { return c.isHeld() && c.restored && c.asked == 0 }
 
 // hasPort reports whether the claim's port exists and is its own.
 func (c *claim) hasPort() bool { return c.port != nil && c.port.state == leased }

@@ -80,8 +80,8 @@ func (l *ledger) differences(p *port, seen *Observation, mark string) classifica
 	if change.Reattach = seen.Detached; seen.Detached {
 		differs = append(differs, "its VM's address pairs")
 	}
-	if seen.Name != IdleName {
-		change.Name, differs = new(IdleName), append(differs, "name")
+	if !l.isNeutral(seen.Name) {
+		change.Name, differs = new(l.cfg.PortName), append(differs, "name")
 	}
 	if seen.Description != mark {
 		change.Description, differs = new(mark), append(differs, "description")
@@ -145,4 +145,27 @@ func (l *ledger) isBadNews(c *claim, seen *Observation) bool {
 		return c.fault == nil && !errors.Is(seen.Defect, ErrNotReady) && !c.port.writes.MayChange(portstate.Host)
 	}
 	return c.alteration == nil && !c.unseen && !c.port.writes.MayChange(portstate.Host) && cutOff(c.plugged(), seen) != ""
+}
+
+// spareName is for idle subports beyond a pool's usual stock; see guard.labelSpares.
+const spareName = "portpool-spare"
+
+func (l *ledger) isSpare(seen *Observation) bool {
+	return seen.Name == spareName && !l.namesAreRecord()
+}
+
+// isNeutral reports a name that an idle port may have.
+func (l *ledger) isNeutral(name string) bool {
+	return name == l.cfg.PortName || name == spareName && !l.namesAreRecord()
+}
+
+// nameOf returns the name that a leased port should have.
+func (l *ledger) nameOf(c *claim) string {
+	switch {
+	case c.attributes != nil && c.attributes.Name != "":
+		return c.attributes.Name
+	case l.namesAreRecord() || l.cfg.NamePorts:
+		return c.owner
+	}
+	return l.cfg.PortName
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/portpool/portpool/pool/internal/plan"
+	"github.com/portpool/portpool/pool/internal/portstate"
 )
 
 // keyedPool is the ports and waiters of one Key.
@@ -17,6 +18,8 @@ type keyedPool struct {
 	aliases []Key
 	// target is nil for a pool of recovered ports that nobody has asked for yet.
 	target *Target
+	// resolved is when the target was last found to hold.
+	resolved time.Time
 	// identity is set if the pool is for one request's fixed addresses or MAC.
 	identity *identity
 
@@ -25,6 +28,9 @@ type keyedPool struct {
 	reached  []time.Time
 	waiters  list.List // of *pendingAcquire
 	prewarms []*prewarm
+	// prewarmed is the goal of the last Prewarm, at prewarmedAt.
+	prewarmed   int
+	prewarmedAt time.Time
 	// acquires counts the waiters, and those whose port is being written.
 	acquires int
 	demand   plan.Demand
@@ -36,6 +42,8 @@ type keyedPool struct {
 	// inDemand says that the pool keeps its Min. An Acquire sets it; a refusal,
 	// or losing ports to another pool's waiters, clears it.
 	inDemand bool
+	// wasted counts the ports that were thrown away unused since the last Acquire.
+	wasted int
 	// awaitsQuarantine says that waiters wait for its quarantined ports rather than get new ones.
 	awaitsQuarantine bool
 	retired          bool
@@ -53,10 +61,28 @@ type poolNews struct {
 }
 
 func (p *keyedPool) link(port *port, now time.Time) {
-	p.ports[port.state].push(port)
+	// A port that is labelled as spare costs a write when it is handed out, so it goes last.
+	if list := &p.ports[port.state]; port.state == idle && p.hasSpares() && !port.writes.Differs(portstate.Spare) {
+		list.pushFront(port)
+	} else {
+		list.push(port)
+	}
 	if port.state == idle {
 		p.reached = append(p.reached, now)
 	}
+}
+
+func (p *keyedPool) hasSpares() bool {
+	last := p.ports[idle].last
+	return last != nil && last.writes.Differs(portstate.Spare)
+}
+
+// leastWanted is the idle port to give up first.
+func (p *keyedPool) leastWanted() *port {
+	if p.hasSpares() {
+		return p.ports[idle].last
+	}
+	return p.ports[idle].first
 }
 
 func (p *keyedPool) unlink(port *port) {
@@ -126,7 +152,8 @@ func (p *keyedPool) subnets() []string {
 // accepts reports whether a port with addresses from these subnets can serve the pool.
 func (p *keyedPool) accepts(subnets []string) bool {
 	if len(p.spec.SubnetIDs) > 0 {
-		return slices.Equal(p.spec.SubnetIDs, subnets)
+		// Neutron adds an address of each SLAAC subnet unasked, also of one that is newer than the pool.
+		return containsAll(subnets, p.spec.SubnetIDs)
 	}
 	if len(p.subnets()) == 0 {
 		// Unplaced on a routed network, or a Backend that does not say.
@@ -166,9 +193,12 @@ func (l *ledger) poolFor(asked Key, target Target) *keyedPool {
 	key.fixed = asked.fixed
 	p := l.poolAt(key)
 	first := p.target == nil
-	p.target = &target
+	p.target, p.resolved = &target, l.now
 	// A host's driver may have changed while the Spec was resolved.
-	if l.aliases[asked] != p && (asked.driver == "" || asked.driver == target.Driver) {
+	if was := l.aliases[asked]; was != p && (asked.driver == "" || asked.driver == target.Driver) {
+		if was != nil {
+			l.dropAlias(was, asked)
+		}
 		l.aliases[asked] = p
 		p.aliases = append(p.aliases, asked)
 	}
@@ -245,11 +275,27 @@ func (l *ledger) homeFor(driver string, spec Spec) *keyedPool {
 	return l.poolAt(key)
 }
 
+// bequeath gives the ports of a pool that no request leads to any more to the one that
+// has taken its place, as far as they fit that.
+func (l *ledger) bequeath(p, heir *keyedPool) {
+	p.retired, p.inDemand = true, false
+	for state := range p.ports {
+		for port := range p.ports[state].all() {
+			if p.key.family() == heir.key.family() && heir.accepts(port.spec.SubnetIDs) && port.hasGroups(heir.spec.filter()) {
+				l.file(port, heir, port.state)
+			}
+		}
+	}
+	l.markPool(p)
+}
+
 func (l *ledger) removePool(p *keyedPool) {
 	if l.pools[p.key] != p {
 		return
 	}
-	l.dropAliases(p)
+	for _, alias := range p.aliases {
+		l.dropAlias(p, alias)
+	}
 	delete(l.pools, p.key)
 	last := l.homes[len(l.homes)-1]
 	l.homes[p.index], last.index = last, p.index
@@ -260,13 +306,20 @@ func (l *ledger) removePool(p *keyedPool) {
 	}
 }
 
-// dropAliases has the next request for the pool resolved afresh.
-func (l *ledger) dropAliases(p *keyedPool) {
-	for _, alias := range take(&p.aliases) {
-		if l.aliases[alias] == p {
-			delete(l.aliases, alias)
-		}
+// dropAlias has the next such request resolved afresh.
+func (l *ledger) dropAlias(p *keyedPool, alias Key) {
+	p.aliases = slices.DeleteFunc(slices.Clone(p.aliases), func(other Key) bool { return other == alias })
+	if l.aliases[alias] == p {
+		delete(l.aliases, alias)
 	}
+}
+
+// promised is the number of idle ports that a Prewarm has asked for since a time.
+func (p *keyedPool) promised(since time.Time) int {
+	if p.prewarmedAt.Before(since) {
+		return p.prewarmGoal()
+	}
+	return max(p.prewarmed, p.prewarmGoal())
 }
 
 func (p *keyedPool) prewarmGoal() (goal int) {

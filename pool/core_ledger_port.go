@@ -152,6 +152,12 @@ func (l *portList) push(p *port) {
 	l.len++
 }
 
+// pushFront needs a list that is not empty.
+func (l *portList) pushFront(p *port) {
+	p.prev, p.next, l.first.prev, l.first = nil, l.first, p, p
+	l.len++
+}
+
 func (l *portList) remove(p *port) {
 	if p.prev == nil {
 		l.first = p.next

@@ -26,6 +26,8 @@ type lessor struct {
 	lentUntil map[string]time.Time
 	// provisional has the claims that only unfinished calls to AcquireAll know of, and how many those are.
 	provisional map[*claim]int
+	// findEarlierLease is the importer's.
+	findEarlierLease func(*pendingAcquire) operation
 	// spare saves a warm acquire an allocation.
 	spare        *pendingAcquire
 	hits, misses uint64
@@ -79,7 +81,10 @@ func (l *lessor) admit(q *question) answer {
 		return answer{err: fmt.Errorf("%w: the driver takes no Addresses, MAC or Attributes", ErrUnsupported)}
 	case c == nil && q.routeErr != nil:
 		return answer{err: q.routeErr}
+	case c == nil && l.refusal != nil:
+		return answer{err: l.refusal}
 	case c == nil:
+		delete(l.releasedUnseen, owner)
 		return answer{pending: l.beginClaim(q)}
 	}
 
@@ -256,7 +261,7 @@ func (l *lessor) conclude(a *pendingAcquire, err error) {
 func (l *lessor) grant(a *pendingAcquire) {
 	c := a.claim
 	isNews := !c.granted || a.isPolled()
-	if c.granted = true; a.lease != nil {
+	if c.granted, c.grantedAt = true, l.now.Unix(); a.lease != nil {
 		*a.lease = c.lease()
 	}
 	l.end(a, nil)

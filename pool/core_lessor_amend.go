@@ -2,9 +2,11 @@ package pool
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/portpool/portpool/pool/internal/sched"
 )
@@ -30,15 +32,19 @@ func (l *lessor) repeat(c *claim, q *question) answer {
 		return answer{err: c.conflict(why)}
 	}
 	filter, known := l.filterFor(&q.req, q.asked, p)
-	if known && !hostUnknown && !req.Verify && p.hasGroups(filter) && c.hasAttributes(req.Attributes) {
+	mayBeWithdrawn := c.justNamed && l.namesInDoubt
+	if known && !hostUnknown && !req.Verify && !mayBeWithdrawn && p.hasGroups(filter) && c.hasAttributes(req.Attributes) && c.contradictedUntil().IsZero() {
 		return answer{lease: c.lease()}
 	}
 
 	a := l.begin(c, q)
 	l.outliveStep(a)
 	work := operation(nothing)
+	if mayBeWithdrawn {
+		work = l.sleepUntil(&a.future, l.started.Add(time.Second)).then(l.persist(a, l.confirmName(a)))
+	}
 	if req.Verify {
-		work = l.persist(a, l.verifyLease(a))
+		work = work.then(l.persist(a, l.verifyLease(a)))
 	}
 	if !known || hostUnknown {
 		work = work.then(l.resolveRepeated(a, hostUnknown, func(spec Spec) {
@@ -49,7 +55,7 @@ func (l *lessor) repeat(c *claim, q *question) answer {
 	}
 	wr := l.writeFor(c, &a.future)
 	work = work.then(l.persist(a, func(done func(error)) { l.amendment(c, wr, Change{}, filter, a.req.Attributes)(done) }))
-	l.writer.enqueue(p, work, func(err error) { l.conclude(a, err) })
+	l.writeForGood(c, &a.future, work, func(err error) { l.conclude(a, err) })
 	return answer{pending: a}
 }
 
@@ -60,13 +66,7 @@ func (l *lessor) verifyLease(a *pendingAcquire) operation {
 	return l.find(p.handle(), a.values, &seen).then(func(done func(error)) {
 		switch {
 		case seen == nil:
-			// The guard decides whether it is gone, and the next attempt has the verdict.
-			l.markMissing(p)
-			if err := l.checkHeld(a.claim); err != nil {
-				done(err)
-			} else {
-				done(fmt.Errorf("port %s is not shown by Neutron", p.ID))
-			}
+			done(l.missLease(a.claim))
 		case l.mayLag(p, l.now) && l.isBadNews(a.claim, seen):
 			done(fmt.Errorf("port %s is not shown as it was just placed", p.ID))
 		case seen.Defect != nil:
@@ -77,6 +77,34 @@ func (l *lessor) verifyLease(a *pendingAcquire) operation {
 		case cutOff(a.claim.watchedFor(p.handle()), seen) != "":
 			done(fmt.Errorf("%w: port %s of %q %s", ErrConflict, p.ID, a.claim.owner, cutOff(p.handle(), seen)))
 		default:
+			done(nil)
+		}
+	})
+}
+
+// missLease has the guard decide whether a leased port is gone. The next attempt has the verdict.
+func (l *lessor) missLease(c *claim) error {
+	l.markMissing(c.port)
+	return cmp.Or(l.checkHeld(c), fmt.Errorf("port %s is not shown by Neutron", c.port.ID))
+}
+
+// confirmName ends a restored lease if its name came from an acquire that the Manager before did not finish.
+func (l *lessor) confirmName(a *pendingAcquire) operation {
+	var seen *Observation
+	c := a.claim
+	return l.find(c.port.handle(), a.values, &seen).then(func(done func(error)) {
+		switch {
+		case a.done:
+			done(errAbandoned)
+		case seen == nil && c.port.state != gone:
+			done(l.missLease(c))
+		case seen == nil || seen.Name != c.owner:
+			c.ending = byRecord
+			l.end(a, errAskAgain)
+			l.dismiss(c, nil)
+			done(errAbandoned)
+		default:
+			c.justNamed = false
 			done(nil)
 		}
 	})
@@ -139,6 +167,9 @@ func (l *lessor) amendment(c *claim, wr write, change Change, filter Filter, att
 		} else if c.attributes = nil; before == nil || !slices.Equal(before.Tags, attributes.Tags) {
 			change.Tags = new(append([]string{}, sortedSet(slices.Concat(l.tagsOf(p), attributes.Tags))...))
 		}
+		if attributes != nil && (attributes.Name != "" || before != nil && before.Name != "") {
+			change.Name = new(cmp.Or(attributes.Name, l.nameOf(c)))
+		}
 		if change == (Change{}) && attributes == nil {
 			done(wr.check())
 			return
@@ -165,7 +196,7 @@ func (l *lessor) amend(owner string, values contextValues, work func(*claim, *fu
 		l.finish(&r.future, err)
 		return r
 	}
-	l.writer.enqueue(c.port, work(c, &r.future), func(err error) {
+	l.writeForGood(c, &r.future, work(c, &r.future), func(err error) {
 		if !r.done {
 			r.value = c.lease()
 			l.finish(&r.future, err)

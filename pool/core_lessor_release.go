@@ -12,6 +12,9 @@ import (
 func (l *lessor) releaseOwner(owner string, values contextValues) *future {
 	l.dropRefusal(owner)
 	c := l.claims[owner]
+	if l.namesAreRecord() && (l.namesInDoubt || len(l.unrecovered) > 0) && (c == nil || !c.granted) {
+		l.releasedUnseen[owner] = struct{}{}
+	}
 	if c == nil {
 		return nil
 	}
@@ -101,7 +104,7 @@ func (l *lessor) unname(c *claim) operation {
 		wr := write{port: c.port, class: sched.Cleanup, values: c.releasing.values, check: func() error {
 			// The filler would evict it at once, so renaming it would only hold up the next pod.
 			evictable := l.quotaIsPressed(c.port.home) && l.total[cooling] > 0
-			if evictable || !c.port.isReusable() {
+			if evictable || !c.port.isReusable() || c.ending == byOwner && l.hasStockResting(c.port.home) {
 				return errNotReusable
 			}
 			return nil
@@ -112,6 +115,12 @@ func (l *lessor) unname(c *claim) operation {
 		}
 		l.writer.update(wr, Change{Name: new(IdleName)}, nil)(done)
 	})
+}
+
+// hasStockResting reports that a pool's recovered ports are enough for it. Owners get new
+// ones meanwhile, so a program that always ends before the quarantine would add one with every run.
+func (l *lessor) hasStockResting(p *keyedPool) bool {
+	return l.isStarting() && p.count(quarantined)+l.outside.count(deleting) >= max(p.size.Min, p.size.Batch)
 }
 
 // dismiss forgets an owner, and takes its port back.
@@ -133,7 +142,8 @@ func (l *lessor) dismiss(c *claim, err error) {
 		case p.claimants > 0:
 			l.move(p, setAside)
 		default:
-			l.takeBack(p, c.granted && !c.unused)
+			// A successor may have seen the name, and taken it for a lease.
+			l.takeBack(p, c.granted && !c.unused || c.releasing != nil && l.namesAreRecord())
 		}
 	}
 	for _, p := range c.disputed {
@@ -155,7 +165,7 @@ func (l *lessor) noteRelease(c *claim, p *port) {
 	case c.granted && c.ending != byOwner:
 		p.trust.Inherit()
 	}
-	if c.ending == byRecord {
+	if c.ending == byRecord && c.granted {
 		return
 	}
 	if p.lastOwner = c.owner; c.listed {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/portpool/portpool/pool/internal/portstate"
 	"github.com/portpool/portpool/pool/internal/sched"
 )
 
@@ -57,7 +58,7 @@ func (l *lessor) resolved(a *pendingAcquire, target Target, err error) {
 	case a.done:
 	case err != nil:
 		l.refuse(a, err)
-	case slices.ContainsFunc(a.drains, func(s Selector) bool { return s.matchesSource(target.Spec, target.DrawsFrom) }):
+	case target.isDrainedBy(a.drains):
 		l.refuse(a, ErrDrained)
 	default:
 		l.enqueue(a, l.poolFor(a.asked, target))
@@ -72,11 +73,19 @@ func (l *lessor) enqueue(a *pendingAcquire, p *keyedPool) {
 	if p.acquires++; p.key.isFixed() {
 		p.identity = new(a.req.identity())
 	}
-	p.inDemand, p.retired, p.lastUsed, p.news.arrived = true, false, l.now, true
+	p.inDemand, p.retired, p.lastUsed, p.news.arrived, p.wasted = true, false, l.now, true, 0
 	if l.cfg.FollowDemand {
 		p.demand.Arrived(l.now)
 	}
 	l.markPool(p)
+}
+
+// transfer moves a waiter to another pool's line.
+func (l *lessor) transfer(a *pendingAcquire, to *keyedPool) {
+	a.leaveLine()
+	a.pool.acquires--
+	l.markPool(a.pool)
+	l.enqueue(a, to)
 }
 
 // serve gives a pool's idle ports to its waiters, the oldest to the first.
@@ -133,6 +142,9 @@ func (l *lessor) handOver(a *pendingAcquire, p *port) {
 	if verify {
 		work = l.persist(a, l.verify(a, p)).then(work)
 	}
+	if l.namesInDoubt {
+		work = work.then(l.persist(a, l.findEarlierLease(a)))
+	}
 	l.writer.enqueue(p, work, func(err error) { l.handedOver(a, err) })
 }
 
@@ -176,8 +188,8 @@ func (l *lessor) handedOver(a *pendingAcquire, err error) {
 	default:
 		l.settleIn(a, p)
 		l.grant(a)
-		if l.cfg.NamePorts && !l.namesAreRecord() {
-			l.writer.repair(c, Change{Name: &c.owner})
+		if l.cfg.NamePorts && !l.namesAreRecord() || p.writes.Differs(portstate.Spare) {
+			l.writer.repair(c, Change{Name: new(l.nameOf(c))})
 		}
 	}
 }

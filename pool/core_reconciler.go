@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"time"
@@ -16,20 +17,26 @@ type reconciler struct {
 
 	// queue has the sweeps in order. The first is under way.
 	queue []*sweep
-	// unfinished is the progress of a listing that failed halfway, for the next sweep to go on with.
-	unfinished *progress
-	backOff    backOff
+	// unfinished has, by driver, the listing that failed halfway, for the next sweep to go on with.
+	unfinished map[string]*progress
+	// failing are the drivers whose last listing failed. retry has them listed again.
+	failing []string
+	retry   timer
+	backOff backOff
 	// restUntil keeps background sweeps from listing for more than half of the time.
 	restUntil   time.Time
 	lastSuccess time.Time
+	// doubtEnds is when listings begin to show all names that an earlier Manager wrote.
+	doubtEnds   time.Time
 	recoveryErr error
 	// hostsPatience is for Adoption.Hosts; see callUser.
 	hostsPatience int
 }
 
 func newReconciler(l *ledger, im *importer, g *guard, f *filler) *reconciler {
-	r := &reconciler{ledger: l, importer: im, guard: g, filler: f}
-	l.nextReconcile.Value = r.sweepInBackground
+	r := &reconciler{ledger: l, importer: im, guard: g, filler: f, unfinished: map[string]*progress{}}
+	r.backOff = newBackOff(min(time.Second, r.cfg.ReconcileEvery), min(time.Minute, r.cfg.ReconcileEvery))
+	l.nextReconcile.Value, r.retry.Value = r.sweepInBackground, r.sweepFailing
 	return r
 }
 
@@ -80,7 +87,7 @@ func (r *reconciler) sweepInBackground() {
 		r.reconcileBy(r.now.Add(secondLook))
 	case r.now.Before(r.restUntil):
 		r.reconcileBy(r.restUntil)
-	case slices.ContainsFunc(r.queue, func(s *sweep) bool { return s.background && s.progress == nil }):
+	case slices.ContainsFunc(r.queue, func(s *sweep) bool { return s.background && s.listings == nil }):
 	default:
 		r.enqueue(&sweep{background: true}, func(err error) {
 			if err != nil {
@@ -88,6 +95,27 @@ func (r *reconciler) sweepInBackground() {
 			}
 		})
 	}
+}
+
+// sweepFailing leaves out the drivers that work, so that one which does not causes no load on them.
+func (r *reconciler) sweepFailing() {
+	switch {
+	case r.phase != PhaseRunning || len(r.queue) > 0:
+		r.timers.Set(&r.retry, r.now.Add(secondLook))
+	case len(r.failing) == len(r.can.drivers):
+		r.reconcileBy(r.now)
+	case len(r.failing) > 0:
+		r.enqueue(&sweep{background: true, drivers: r.failing}, func(error) {})
+	}
+}
+
+// whyUnrecovered is why recovery has not ended, for all drivers or for some.
+func (r *reconciler) whyUnrecovered() error {
+	err := r.recoveryErr
+	for _, driver := range r.can.drivers {
+		err = cmp.Or(err, r.unrecovered[driver])
+	}
+	return err
 }
 
 // enqueue calls then once the sweep has ended, and the guard has judged what it missed.
@@ -100,41 +128,58 @@ func (r *reconciler) enqueue(s *sweep, then func(error)) {
 
 func (r *reconciler) startFirst() {
 	s := r.queue[0]
-	if s.background && r.now.Before(r.restUntil) && r.phase == PhaseRunning {
+	periodic := s.drivers == nil
+	if s.background && periodic && r.now.Before(r.restUntil) && r.phase == PhaseRunning {
 		r.reconcileBy(r.restUntil)
 		r.startNext()
 		return
 	}
 	started := r.now
 	s.recovering = r.phase != PhaseRunning
-	if s.progress = r.unfinished; s.progress == nil || !s.background || r.now.Sub(s.pages.advanced) > r.cfg.ReconcileEvery {
-		s.progress = &progress{began: r.tick(), beganAt: r.now, pages: pagedList{query: PageQuery{Query: Query{MarkID: r.cfg.ID}}}}
-	}
-	if s.background {
-		r.unfinished = nil
-	}
-	if r.listingSince.IsZero() || s.beganAt.Before(r.listingSince) {
-		r.listingSince = s.beganAt
-	}
-	if !s.dry {
+	r.beginListings(s)
+	if !s.dry && periodic {
 		r.timers.Set(&r.nextReconcile, r.now.Add(r.cfg.ReconcileEvery))
 	}
 	s.run(func(err error) {
 		if !s.dry {
-			r.restUntil = r.now.Add(r.now.Sub(started))
+			if periodic && len(s.failed) == 0 || len(r.can.drivers) == 1 {
+				r.restUntil = r.now.Add(r.now.Sub(started))
+			}
 			r.swept(s, err)
 		}
-		if r.unfinished == nil {
+		if len(r.unfinished) == 0 {
 			r.listingSince = time.Time{}
 		}
 		if err != nil || s.dry {
-			s.then(err)
+			s.then(cmp.Or(err, s.listErr))
 		} else {
 			// By then the guard has heard of the ports that the sweep marked as missing.
-			r.after(0, func() { r.guard.afterVerdicts(func() { s.then(s.recordErr) }) })
+			r.after(0, func() { r.guard.afterVerdicts(func() { s.then(s.shortcoming()) }) })
 		}
 		r.startNext()
 	})
+}
+
+func (r *reconciler) beginListings(s *sweep) {
+	if s.drivers == nil {
+		s.drivers = r.can.drivers
+	}
+	s.began, s.beganAt = r.tick(), r.now
+	for _, driver := range s.drivers {
+		p := r.unfinished[driver]
+		if p == nil || !s.background || r.now.Sub(p.pages.advanced) > r.cfg.ReconcileEvery {
+			p = &progress{began: r.clock, beganAt: r.now, pages: pagedList{query: PageQuery{Query: Query{MarkID: r.cfg.ID, Driver: driver}}}}
+		}
+		if s.background {
+			delete(r.unfinished, driver)
+		}
+		if s.listings = append(s.listings, p); p.began < s.began {
+			s.began, s.beganAt = p.began, p.beganAt
+		}
+	}
+	if r.listingSince.IsZero() || s.beganAt.Before(r.listingSince) {
+		r.listingSince = s.beganAt
+	}
 }
 
 func (r *reconciler) startNext() {
@@ -145,29 +190,52 @@ func (r *reconciler) startNext() {
 }
 
 func (r *reconciler) swept(s *sweep, err error) {
-	if err != nil {
-		if s.background && s.pages.count > 0 && (s.pages.count > 1 || !s.pages.done) {
-			r.unfinished = s.progress
+	r.failing = slices.DeleteFunc(slices.Clone(r.failing), func(driver string) bool { return slices.Contains(s.drivers, driver) })
+	for _, p := range s.listings {
+		driver := p.pages.query.Driver
+		failure := cmp.Or(s.failed[driver], err)
+		switch {
+		case failure == nil:
+			delete(r.unfinished, driver)
+			delete(r.unrecovered, driver)
+			continue
+		case s.background && p.pages.count > 0 && (p.pages.count > 1 || !p.pages.done):
+			r.unfinished[driver] = p
 		}
-		if r.backOff.InitialInterval == 0 {
-			r.backOff = newBackOff(min(time.Second, r.cfg.ReconcileEvery), min(time.Minute, r.cfg.ReconcileEvery))
+		if r.failing = append(r.failing, driver); s.recovering && err == nil || r.unrecovered[driver] != nil {
+			r.unrecovered[driver] = failure
 		}
-		if !s.recovering {
-			r.reconcileBy(r.now.Add(r.pause(&r.backOff)))
-		}
-		return
 	}
-	r.backOff.Reset()
-	r.lastSuccess, r.unfinished = r.now, nil
-	if s.recovering && s.report.Listed > 0 && r.namesAreRecord() {
-		r.expectLateWrite() // of a name, by the Manager before this one
+	if len(r.failing) == 0 {
+		r.backOff.Reset()
+	} else if err == nil || !s.recovering {
+		r.timers.Set(&r.retry, r.now.Add(r.pause(&r.backOff)))
+	}
+	if err == nil {
+		r.compared(s)
+	}
+}
+
+func (r *reconciler) compared(s *sweep) {
+	if len(r.failing) == 0 {
+		r.lastSuccess = r.now
+	}
+	if s.recovering && s.report.Listed > 0 && !r.isAlone() {
+		r.expectLateWrite() // by the Manager before this one
+		r.namesInDoubt, r.doubtEnds = r.namesAreRecord(), r.started.Add(r.cfg.CoolDown+r.maxLag())
+	}
+	if r.namesInDoubt && s.beganAt.Before(r.doubtEnds) {
+		r.reconcileBy(later(r.doubtEnds, r.lateUntil))
+	} else if r.namesInDoubt = false; len(r.unrecovered) == 0 {
+		clear(r.releasedUnseen)
 	}
 	if s.beganAt.Before(r.lateUntil) {
 		r.reconcileBy(r.lateUntil)
 	}
-	if r.guard.brakes[lossOfPorts] != nil {
-		r.guard.reviewMissing()
+	if r.namesAreRecord() && r.guard.rival.sightings > 0 && r.guard.isOnProbation() {
+		r.reconcileBy(r.now.Add(max(secondLook, 4*r.now.Sub(s.beganAt))))
 	}
+	r.guard.reviewBrakes()
 	if len(s.report.Findings) > 0 {
 		r.info("compared with Neutron", "ports", s.report.Listed, "findings", len(s.report.Findings))
 	}

@@ -14,8 +14,16 @@ import (
 // gathers, without changing anything, and compares only if all of that worked.
 type sweep struct {
 	*reconciler
-	*progress
 	comparison
+	// drivers are those to compare, or nil for all. failed says why some could not be listed.
+	drivers  []string
+	listings []*progress
+	failed   map[string]error
+	listErr  error
+	// began and beganAt are those of the oldest listing, and shown is what all of them showed.
+	began   uint64
+	beganAt time.Time
+	shown   listing
 	// caller is nil for a background sweep.
 	caller                 *future
 	background, recovering bool
@@ -30,7 +38,7 @@ type sweep struct {
 	absent   []string
 }
 
-// progress is a listing of the deployment's ports, which may take more than one sweep.
+// progress is a listing of one driver's ports, which may take more than one sweep.
 type progress struct {
 	began   uint64
 	beganAt time.Time
@@ -38,7 +46,7 @@ type progress struct {
 }
 
 func (s *sweep) run(done func(error)) {
-	s.unlisted = map[string]Handle{}
+	s.unlisted, s.failed = map[string]Handle{}, map[string]error{}
 	gather := operation(s.listMarked).then(s.readRecord).then(s.listAdoptable).
 		then(s.noteUnlistedHoldings).then(s.noteUnlistedPorts).then(s.readUnlisted).then(s.checkMode)
 	gather.then(s.compare)(func(err error) {
@@ -49,9 +57,20 @@ func (s *sweep) run(done func(error)) {
 	})
 }
 
-func (s *sweep) shown() *listing { return &s.pages.found }
+// covers reports whether a driver's ports were listed. An unknown driver's were only if all were.
+func (s *sweep) covers(driver string) bool {
+	return len(s.drivers)-len(s.failed) == len(s.can.drivers) || slices.Contains(s.drivers, driver) && s.failed[driver] == nil
+}
 
-func (s *sweep) lists(portID string) bool { return s.shown().byID[portID] != nil }
+// shortcoming is what a sweep that worked has left out. Recovery goes on without it.
+func (s *sweep) shortcoming() error {
+	if s.recovering {
+		return nil
+	}
+	return cmp.Or(s.recordErr, s.listErr)
+}
+
+func (s *sweep) lists(portID string) bool { return s.shown.byID[portID] != nil }
 
 func (s *sweep) route() sched.Route {
 	if s.background && !s.recovering {
@@ -60,8 +79,41 @@ func (s *sweep) route() sched.Route {
 	return routeForAll(sched.Waiter, opList, "reconcile")
 }
 
+func (s *sweep) recovers(driver string) bool { return s.recovering || s.unrecovered[driver] != nil }
+
+// listMarked lists the drivers side by side, and fails only if all do.
 func (s *sweep) listMarked(done func(error)) {
-	s.listPages(s.route(), &s.pages, s.caller, func(err error) { done(wrap(err, "listing the ports of %q", s.cfg.ID)) })
+	left := len(s.listings)
+	for _, p := range s.listings {
+		driver, route := p.pages.query.Driver, s.route()
+		route.Host += driver
+		s.listPages(route, &p.pages, s.caller, func(err error) {
+			if err != nil {
+				s.failed[driver] = wrap(err, "listing the ports of %q", s.cfg.ID)
+				s.listErr = cmp.Or(s.listErr, s.failed[driver])
+			}
+			if left--; left == 0 {
+				s.mergeListings(done)
+			}
+		})
+	}
+}
+
+func (s *sweep) mergeListings(done func(error)) {
+	whole := slices.DeleteFunc(slices.Clone(s.listings), func(p *progress) bool { return s.failed[p.pages.query.Driver] != nil })
+	if len(whole) == 0 {
+		done(s.listErr)
+		return
+	}
+	if s.listErr != nil {
+		s.warn("going on without the ports of one driver", "error", s.listErr)
+	}
+	var others []*Observation
+	for _, p := range whole[1:] {
+		others = append(others, p.pages.found.ports...)
+	}
+	s.shown = whole[0].pages.found
+	inSlices(s.env, others, s.shown.put, func() { done(nil) })
 }
 
 // readRecord follows the listing, so that the record is the newer of the two.
@@ -80,19 +132,27 @@ func (s *sweep) readRecord(done func(error)) {
 
 func (s *sweep) listAdoptable(done func(error)) {
 	adopt := s.cfg.Adopt
-	if !s.recovering || adopt == nil {
+	drivers := slices.DeleteFunc(slices.Clone(s.drivers), func(driver string) bool { return !s.covers(driver) || !s.recovers(driver) })
+	if adopt == nil || len(drivers) == 0 {
 		done(nil)
 		return
 	}
-	pages, hosts := &pagedList{query: PageQuery{Query: Query{Adopt: adopt}}}, &hostsCall{}
-	operation(func(done func(error)) {
-		s.listPages(s.route(), pages, s.caller, func(err error) {
-			if isAny(err, ErrInvalid, ErrUnsupported) {
-				err = setupError{err}
-			}
-			done(err)
+	if len(drivers) == len(s.can.drivers) {
+		drivers = []string{""} // so that the Backend decides about a port which several claim
+	}
+	pages, hosts, work := &pagedList{}, &hostsCall{}, operation(nothing)
+	for _, driver := range drivers {
+		work = work.then(func(done func(error)) {
+			pages.query, pages.done = PageQuery{Query: Query{Adopt: adopt, Driver: driver}}, false
+			s.listPages(s.route(), pages, s.caller, func(err error) {
+				if isAny(err, ErrInvalid, ErrUnsupported) {
+					err = setupError{err}
+				}
+				done(err)
+			})
 		})
-	}).then(func(done func(error)) {
+	}
+	work.then(func(done func(error)) {
 		if adopt.Hosts == nil {
 			done(nil)
 		} else {
@@ -114,7 +174,7 @@ func (s *sweep) addAdoptable(ports []*Observation, hostNames []string) {
 	s.adoptable = map[string]bool{}
 	for _, seen := range ports {
 		if _, marked := ParseMark(seen.Description); !marked && (s.cfg.Adopt.Hosts == nil || hosts[seen.Spec.Host]) {
-			s.shown().put(seen)
+			s.shown.put(seen)
 			s.adoptable[seen.Port.ID] = true
 		}
 	}
@@ -123,7 +183,7 @@ func (s *sweep) addAdoptable(ports []*Observation, hostNames []string) {
 // noteUnlistedHoldings and noteUnlistedPorts find the ports that should exist but
 // were not listed. They may have no mark, or the listing may have missed them.
 func (s *sweep) noteUnlistedHoldings(done func(error)) {
-	if s.record == nil {
+	if s.record == nil || !s.covers("") {
 		done(nil)
 		return
 	}
@@ -138,14 +198,14 @@ func (s *sweep) noteUnlistedPorts(done func(error)) {
 	inSlices(s.env, slices.Clone(s.homes), func(home *keyedPool) {
 		for state := range home.ports {
 			for p := range home.ports[state].all() {
-				if !s.lists(p.ID) && p.state != deleting && !p.changedSince(s.began) {
+				if !s.lists(p.ID) && p.state != deleting && !p.changedSince(s.began) && s.covers(p.driver) {
 					s.unlisted[p.ID] = p.handle()
 				}
 			}
 		}
 	}, func() {
 		for id, c := range s.lost {
-			if !s.lists(id) {
+			if !s.lists(id) && s.covers(c.port.driver) {
 				s.unlisted[id] = c.port.handle()
 			}
 		}
@@ -155,7 +215,7 @@ func (s *sweep) noteUnlistedPorts(done func(error)) {
 
 // readUnlisted asks for those ports by id.
 func (s *sweep) readUnlisted(done func(error)) {
-	shown := s.shown()
+	shown := &s.shown
 	ports := slices.SortedFunc(maps.Values(s.unlisted), func(a, b Handle) int { return cmp.Compare(a.Port.ID, b.Port.ID) })
 	s.readAll(s.route(), ports, s.caller, func(found listing, err error) {
 		for _, port := range ports {
@@ -171,7 +231,7 @@ func (s *sweep) readUnlisted(done func(error)) {
 }
 
 func (s *sweep) checkMode(done func(error)) {
-	for _, seen := range s.shown().ports {
+	for _, seen := range s.shown.ports {
 		if !s.recovering {
 			break
 		}
@@ -189,7 +249,7 @@ func (s *sweep) checkMode(done func(error)) {
 func (s *sweep) compare(done func(error)) {
 	s.applyRecord(func(r *record) {
 		restored := s.tick()
-		inSlices(s.env, s.shown().ports, func(seen *Observation) {
+		inSlices(s.env, s.shown.ports, func(seen *Observation) {
 			switch p, id := s.ports[seen.Port.ID], seen.Port.ID; {
 			case p == nil && (s.wentDuring(id, s.beganAt) && s.lost[id] == nil || s.dry && r != nil && r.owners[id] > 0 && s.lost[id] == nil):
 			case p == nil && s.lost[id] != nil && s.tombstones[id].After(s.beganAt):
@@ -210,7 +270,7 @@ func (s *sweep) applyRecord(then func(*record)) {
 	r := s.record
 	if s.recovering && s.namesAreRecord() {
 		r = newRecord(s.tick())
-		for _, seen := range s.shown().ports {
+		for _, seen := range s.shown.ports {
 			if namesAnOwner(seen) {
 				r.add(Holding{Owner: seen.Name, PortID: seen.Port.ID})
 			}
@@ -220,7 +280,7 @@ func (s *sweep) applyRecord(then func(*record)) {
 		then(nil)
 		return
 	}
-	s.guard.takeRecord(r, *s.shown(), &s.comparison, func() { then(r) })
+	s.guard.takeRecord(r, s.shown, &s.comparison, func() { then(r) })
 }
 
 func (s *sweep) miss(id string) {
@@ -238,10 +298,18 @@ func (s *sweep) check(p *port, seen *Observation) {
 		s.markFound(p)
 	}
 	switch {
-	case p.state == leased && s.wasPassedOn(p.claim, seen):
+	case p.state == leased && s.guard.wasPassedOn(p.claim, seen, s.beganAt):
 		if !s.dry {
-			s.importer.supersede(p.claim, p.ID)
-			s.importer.give(Holding{Owner: seen.Name, PortID: p.ID}, seen, nil, &s.comparison)
+			s.importer.followName(p.claim, seen)
+		}
+	case p.state == quarantined && p.trust.IsUnexplained() && p.lastOwner == "" && s.importer.namesAnother(p, seen):
+		s.importer.takeName(seen, &s.comparison)
+	case p.state == idle && s.importer.namesAnother(p, seen):
+		// Unless the listing lags, another Manager has handed it out. The guard will see which.
+		if s.found(ActionSetAside, seen.Handle, "", "it has an owner's name") {
+			p.trust.Inherit()
+			s.wait(p, quarantined, s.maxLag())
+			s.guard.noteForeignLease()
 		}
 	case p.state == leased && p.claim.isHeld():
 		s.checkLeased(p.claim, seen)
@@ -252,13 +320,6 @@ func (s *sweep) check(p *port, seen *Observation) {
 	case p.state == setAside && p.needsVerifying():
 		s.found(ActionSetAside, seen.Handle, "", "a pod may be using it, though no owner is known")
 	}
-}
-
-// wasPassedOn reports that a restored lease's port has another owner's name. Soon
-// after a start that is no drift to repair, but the work of the Manager before.
-func (s *sweep) wasPassedOn(c *claim, seen *Observation) bool {
-	return s.namesAreRecord() && c.isHeld() && c.asked == 0 && seen.Name != c.owner && namesAnOwner(seen) &&
-		s.lastSuccess.Before(s.guard.inherited.probation)
 }
 
 // checkLeased reports bad news at once, but leaves it to the guard to believe it.

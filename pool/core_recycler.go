@@ -75,6 +75,8 @@ func (r *recycler) resume(p *port, seen *Observation) {
 	}
 }
 
+var errUnusable = errors.New("cannot be used")
+
 // dispose takes an unleased port's next step, from what Neutron has just shown.
 // If that is to delete it, it returns why.
 func (r *recycler) dispose(p *port, seen *Observation) (defect error) {
@@ -105,12 +107,17 @@ func (r *recycler) dispose(p *port, seen *Observation) (defect error) {
 		}
 		defect = fmt.Errorf("%w: port %s: %s", ErrBinding, p.ID, finding.why)
 	case unusable:
-		defect = cmp.Or(seen.Defect, fmt.Errorf("port %s cannot be used: %s", p.ID, finding.why))
+		defect = cmp.Or(seen.Defect, fmt.Errorf("port %s %w: %s", p.ID, errUnusable, finding.why))
 	}
 	if defect == nil {
 		return nil
 	}
 	r.warn("deleting a port that cannot be used", "port", p.ID, "reason", finding.why)
+	if home := p.home; p.lastOwner == "" && !p.trust.IsInherited() {
+		// A pool whose ports go bad while they are idle would be replaced at every reconcile.
+		home.wasted++
+		home.inDemand = home.inDemand && (home.wasted <= home.usualStock() || home.waiters.Len() > 0)
+	}
 	if r.discard(p); p.life.IsSalvaged() {
 		// Neutron may have stopped halfway through this port. That is no refusal of the next.
 		return fmt.Errorf("a create with no answer left port %s unusable: %s", p.ID, finding.why)

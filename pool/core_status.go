@@ -8,7 +8,7 @@ import (
 func (c *core) stats() Stats {
 	calls := c.calls.Status(c.now)
 	stats := Stats{
-		Phase: c.phase, RecoveryErr: c.reconciler.recoveryErr, LastReconcile: c.reconciler.lastSuccess, BrakeErr: c.guard.brakeErr(),
+		Phase: c.phase, RecoveryErr: c.reconciler.whyUnrecovered(), LastReconcile: c.reconciler.lastSuccess, BrakeErr: c.guard.brakeErr(),
 		Ports:     countStates(c.filler.ordered, func(state portState) int { return c.total[state] }),
 		PoolCount: len(c.pools), Hits: c.lessor.hits, Misses: c.lessor.misses, StuckPorts: c.watcher.stuck,
 		Calls:       slices.Clone(c.callCounts),

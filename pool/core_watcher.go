@@ -2,6 +2,7 @@ package pool
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -20,10 +21,11 @@ type watcher struct {
 	*ledger
 	watches map[*port]*watch
 	// order has the watches from the oldest to the newest, once sorted.
-	order      []*watch
-	waits      map[*claim][]*activeWait
-	fast, slow poll
-	timer      timer
+	order []*watch
+	waits map[*claim][]*activeWait
+	// lanes has the polls of each driver, so that one which fails hides no other's ports.
+	lanes map[string]*pollLane
+	timer timer
 	// lastErr is why the last poll failed.
 	lastErr error
 	stuck   uint64
@@ -38,10 +40,13 @@ type watch struct {
 	until time.Time
 }
 
+type pollLane struct{ fast, slow poll }
+
 type poll struct {
-	busy  bool
-	began time.Time
-	took  time.Duration
+	busy   bool
+	began  time.Time
+	took   time.Duration
+	failed bool
 }
 
 // activeWait is one call to WaitActive.
@@ -51,7 +56,7 @@ type activeWait struct {
 }
 
 func newWatcher(l *ledger) *watcher {
-	w := &watcher{ledger: l, watches: map[*port]*watch{}, waits: map[*claim][]*activeWait{}}
+	w := &watcher{ledger: l, watches: map[*port]*watch{}, waits: map[*claim][]*activeWait{}, lanes: map[string]*pollLane{}}
 	w.timer.Value = w.startPolls
 	return w
 }
@@ -142,7 +147,10 @@ func (w *watcher) watch(p *port, c *claim) *watch {
 		entry.claim, entry.until = c, time.Time{}
 	}
 	entry.since = w.now
-	w.timers.SetBy(&w.timer, later(w.now, w.fast.began.Add(pollEvery(0))))
+	if w.lanes[p.driver] == nil {
+		w.lanes[p.driver] = &pollLane{}
+	}
+	w.timers.SetBy(&w.timer, later(w.now, w.lanes[p.driver].fast.began.Add(pollEvery(0))))
 	return entry
 }
 
@@ -170,17 +178,20 @@ func (w *watcher) startPolls() {
 		return !wanted
 	})
 	slices.SortStableFunc(w.order, func(a, b *watch) int { return a.since.Compare(b.since) })
-	split := max(0, len(w.order)-fastPollSize)
-	w.startPoll(&w.fast, w.order[split:], 0, routeForAll(sched.Interactive, opActive, "fast poll"))
-	// The slow poll keeps one of Neutron's workers busy for at most half of the time.
-	w.startPoll(&w.slow, w.order[:split], max(time.Second, 2*w.slow.took), routeForAll(sched.Refill, opActive, "slow poll"))
+	for _, driver := range slices.Sorted(maps.Keys(w.lanes)) {
+		lane, entries := w.lanes[driver], slices.DeleteFunc(slices.Clone(w.order), func(entry *watch) bool { return entry.port.driver != driver })
+		split := max(0, len(entries)-fastPollSize)
+		w.startPoll(&lane.fast, entries[split:], 0, routeForAll(sched.Interactive, opActive, "fast poll "+driver))
+		// The slow poll keeps one of Neutron's workers busy for at most half of the time.
+		w.startPoll(&lane.slow, entries[:split], max(time.Second, 2*lane.slow.took), routeForAll(sched.Refill, opActive, "slow poll "+driver))
+	}
 }
 
 func (w *watcher) startPoll(poll *poll, entries []*watch, period time.Duration, route sched.Route) {
 	if poll.busy || len(entries) == 0 {
 		return
 	}
-	if period = max(period, pollEvery(w.now.Sub(entries[len(entries)-1].since))); w.lastErr != nil {
+	if period = max(period, pollEvery(w.now.Sub(entries[len(entries)-1].since))); poll.failed {
 		period = max(period, time.Second)
 	}
 	if due := poll.began.Add(period); due.After(w.now) {
@@ -197,7 +208,7 @@ func (w *watcher) startPoll(poll *poll, entries []*watch, period time.Duration, 
 		poll.began = w.now
 		call, began := &activeCall{ports: handlesOf(ports)}, w.tick()
 		return &job{call: call, weight: len(ports) / 100, apply: func(err error) {
-			poll.busy, poll.took = false, w.now.Sub(poll.began)
+			poll.busy, poll.took, poll.failed = false, w.now.Sub(poll.began), err != nil
 			if w.lastErr = err; err == nil {
 				w.takeStatuses(ports, call.active, began)
 			}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/portpool/portpool/pool/internal/portstate"
 	"github.com/portpool/portpool/pool/internal/sched"
@@ -89,11 +90,11 @@ func (w *writer) update(wr write, change Change, attributes *Attributes) operati
 					w.updated(p, change, attributes)
 				case !mayStillLand(err):
 					p.writes.Set(portstate.Groups, wasUnsure)
-					err = w.failed(p, 0, err)
+					err = w.failed(p, lateWrite{}, err)
 				case attributes == nil && change == Change{Tags: change.Tags}:
 					// Should it land late, it writes the tags that every port has.
 				default:
-					err = w.failed(p, change.fields(), err)
+					err = w.failed(p, lateWrite{filter: change.Filter, attributes: attributes}, err)
 				}
 				done(err)
 			}}
@@ -101,17 +102,10 @@ func (w *writer) update(wr write, change Change, attributes *Attributes) operati
 	}
 }
 
-// fields are those that must be watched if the change gets no answer.
-func (c Change) fields() portstate.Field {
-	if c.Filter != nil {
-		return portstate.Groups
-	}
-	return 0
-}
-
 func (w *writer) updated(p *port, change Change, attributes *Attributes) {
 	if change.Name != nil {
-		p.writes.Set(portstate.Name, *change.Name != IdleName)
+		p.writes.Set(portstate.Name, !w.isNeutral(*change.Name))
+		p.writes.Set(portstate.Spare, *change.Name == spareName && !w.namesAreRecord())
 	}
 	if change.Description != nil {
 		p.writes.Set(portstate.Mark, false)
@@ -129,7 +123,7 @@ func (w *writer) updated(p *port, change Change, attributes *Attributes) {
 }
 
 // failed records a write's error, and returns it as the writer's caller should take it.
-func (w *writer) failed(p *port, fields portstate.Field, err error) error {
+func (w *writer) failed(p *port, late lateWrite, err error) error {
 	switch {
 	case errors.Is(err, ErrPortGone) && p.state == leased && p.claim.isHeld():
 		// Credentials that have lost a role get the same answer, so the write is retried until the guard knows.
@@ -138,7 +132,10 @@ func (w *writer) failed(p *port, fields portstate.Field, err error) error {
 	case errors.Is(err, ErrPortGone):
 		w.tombstone(p)
 	case mayStillLand(err):
-		p.writes.LoseAnswer(fields)
+		p.writes.LoseAnswer(late.fields())
+		if late.until = w.now.Add(w.cfg.CallTimeout); p.claim != nil {
+			p.claim.unanswered = append(slices.DeleteFunc(p.claim.unanswered, late.repeats), late)
+		}
 		w.expectLateWrite()
 	}
 	return err
@@ -184,7 +181,7 @@ func (w *writer) relocate(wr write, move Move, defect *error) operation {
 			call := &bindCall{port: p.handle(), move: move}
 			return &job{call: call, apply: func(err error) {
 				if err != nil {
-					err = w.failed(p, portstate.Host, err)
+					err = w.failed(p, lateWrite{host: &to.Host}, err)
 				} else if w.bound(p, &call.seen); defect != nil {
 					*defect = call.seen.Defect
 				}

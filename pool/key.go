@@ -119,6 +119,10 @@ func (s Selector) matchesSource(spec Spec, subnets []string) bool {
 	return s.Matches(spec)
 }
 
+func (t Target) isDrainedBy(drains []Selector) bool {
+	return slices.ContainsFunc(drains, func(s Selector) bool { return s.matchesSource(t.Spec, t.DrawsFrom) })
+}
+
 // canonical spells s as resolved Specs are spelled.
 func (s Selector) canonical() Selector {
 	s.Host, s.NetworkID = canonicalHost(s.Host), strings.ToLower(s.NetworkID)

@@ -23,8 +23,8 @@ type Manager struct {
 	ready, done chan struct{}
 	// work counts the jobs that Start waits for.
 	work sync.WaitGroup
-	// retryTurn lets one AcquireAll at a time make its second attempt.
-	retryTurn chan struct{}
+	// retryTurn lets one AcquireAll at a time make its second attempt. It is full while nobody does.
+	retryTurn chan loneRefusals
 
 	// mu guards all that follows. Only step takes it.
 	mu   sync.Mutex
@@ -50,20 +50,18 @@ func New(b Backend, cfg Config) (*Manager, error) {
 	}
 	cfg = cfg.withDefaults()
 	cfg.Logger = cmp.Or(cfg.Logger, slog.Default())
-	r := newRunner(b, cfg)
+	r, retryTurn := newRunner(b, cfg), make(chan loneRefusals, 1)
+	retryTurn <- loneRefusals{}
 	return &Manager{
 		cfg: cfg, runner: r, events: newEventQueue(cfg.OnEvent),
-		ready: make(chan struct{}), done: make(chan struct{}), retryTurn: make(chan struct{}, 1),
+		ready: make(chan struct{}), done: make(chan struct{}), retryTurn: retryTurn,
 		core: newCore(cfg, r.capabilities(), rand.Uint64(), time.Now()), waits: map[*future]chan struct{}{},
-		early: earlyLine{waiters: map[*Waiter]struct{}{}},
+		early: earlyLine{waiters: map[*Waiter]struct{}{}, cleared: make(chan struct{})},
 	}, nil
 }
 
 // Start recovers the leases and pools from Neutron, and then keeps them until
 // ctx ends. It returns nil once all its work has stopped; the ports stay.
-//
-// Start a successor once a leader lease has expired, not the moment a process
-// dies, so that the writes of the earlier Manager have settled.
 //
 // A failed recovery is retried, and shows in [Stats.RecoveryErr]. Start gives up
 // only on a wrong setup: ports marked with the other record mode ([ErrConflict]),
@@ -98,15 +96,6 @@ func (m *Manager) Start(ctx context.Context) error {
 // is never closed. Blocking calls wait for it themselves.
 func (m *Manager) Ready() <-chan struct{} { return m.ready }
 
-func (m *Manager) isReady() bool {
-	select {
-	case <-m.ready:
-		return true
-	default:
-		return false
-	}
-}
-
 // step is the one way to the core. It runs f under the lock, lets the core draw
 // the consequences, and carries out what that left to do.
 func (m *Manager) step(f func(*core)) {
@@ -129,9 +118,10 @@ func (m *Manager) stepLocked(f func(*core)) []logLine {
 
 	out := c.out
 	c.out = effects{}
-	if c.phase == PhaseRunning && !m.isReady() {
+	if c.phase == PhaseRunning && !isClosed(m.ready) {
 		close(m.ready)
 	}
+	m.early.closeIfClear(c)
 	for _, finished := range out.finished {
 		close(m.waits[finished])
 		delete(m.waits, finished)
@@ -190,32 +180,13 @@ func (m *Manager) ring() {
 
 // running waits for recovery, and then runs f in a step.
 func (m *Manager) running(ctx context.Context, f func(*core)) error {
-	err := m.awaitRecovery(ctx)
+	moveOn, err := m.awaitTurn(ctx, nil)
+	defer moveOn()
 	m.step(func(c *core) {
 		if c.phase == PhaseClosed {
 			err = withCause(ErrClosed, c.reconciler.recoveryErr)
 		} else if err == nil {
 			f(c)
-		}
-	})
-	return err
-}
-
-func (m *Manager) awaitRecovery(ctx context.Context) (err error) {
-	if m.isReady() {
-		return nil
-	}
-	select {
-	case <-m.ready:
-		return nil
-	case <-ctx.Done():
-		err = ctx.Err()
-	case <-m.done:
-		err = ErrClosed
-	}
-	m.step(func(c *core) {
-		if err = withCause(err, c.reconciler.recoveryErr); c.phase == PhaseNew {
-			err = withCause(err, errors.New("the Manager's Start has not been called"))
 		}
 	})
 	return err

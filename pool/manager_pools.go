@@ -29,7 +29,9 @@ func (m *Manager) Prewarm(ctx context.Context, spec Spec, n int) error {
 	if n < 0 || n > maxPrewarm {
 		return fmt.Errorf("%w count %d: it must be from 0 to %d", ErrInvalid, n, maxPrewarm)
 	}
-	if err := m.running(ctx, func(*core) {}); err != nil {
+	moveOn, err := m.awaitTurn(ctx, nil)
+	defer moveOn()
+	if err != nil {
 		return err
 	}
 	driver, err := m.runner.route(ctx, spec.Host)
@@ -37,7 +39,16 @@ func (m *Manager) Prewarm(ctx context.Context, spec Spec, n int) error {
 		return err
 	}
 	spec = spec.canonical()
-	return m.do(ctx, func(c *core) *future { return c.filler.prewarm(newKey(driver, spec), spec, n, ctx) })
+	var warm *future
+	m.step(func(c *core) {
+		if c.phase != PhaseClosed {
+			warm = c.filler.prewarm(newKey(driver, spec), spec, n, ctx)
+		}
+	})
+	if moveOn(); warm == nil {
+		return ErrClosed
+	}
+	return m.await(ctx, warm)
 }
 
 // Resize replaces the Config's Min, Max, Batch, NoPool and IdleBudget, for the

@@ -22,8 +22,13 @@ func newRunner(b Backend, cfg Config) *runner {
 }
 
 func (r *runner) capabilities() capabilities {
+	drivers := []string{""}
+	if several, ok := r.Dispatcher.(interface{ Drivers() []string }); ok && len(several.Drivers()) > 1 {
+		drivers = several.Drivers()
+	}
 	return capabilities{
-		attach: r.Attacher != nil, bind: r.Binder != nil, count: r.AddressCounter != nil,
+		drivers: drivers,
+		attach:  r.Attacher != nil, bind: r.Binder != nil, count: r.AddressCounter != nil,
 		survey: r.Surveyor != nil, page: r.Pager != nil, customize: r.Customizer != nil,
 		pooled: func(driver string) bool { return r.Dispatcher == nil || r.Dispatcher.Pooled(driver) },
 	}

@@ -74,6 +74,7 @@ func TestDryRunReportsWhatReconcileThenDoes(t *testing.T) {
 
 		assert.ElementsMatch(t, dry.Findings, r.reconcile().Findings)
 
+		r.coolDown()
 		assert.ElementsMatch(t, []string{idle[1], stray.ID}, r.idle())
 		assert.True(t, r.port(idle[1]).AdminStateUp)
 		assert.Equal(t, []string{r.group}, r.port(leases[0].Port.ID).SecurityGroupIDs)

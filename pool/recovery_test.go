@@ -38,7 +38,7 @@ func TestRecoveredPortsServeTheSpecThatMadeThem(t *testing.T) {
 			r.prewarm(spec, 1)
 		}
 		r.restart()
-		r.coolDown()
+		r.quarantine()
 
 		for i, owner := range numbered("pod", len(specs)) {
 			r.acquireWith(owner, specs[i])
@@ -87,7 +87,7 @@ func TestRecoveryCleansPortsThatWereDirtiedMeanwhile(t *testing.T) {
 		require.NoError(t, err)
 
 		r.start()
-		r.coolDown()
+		r.quarantine()
 
 		assert.Equal(t, ids[:1], portIDs(r.ports()))
 		assert.Empty(t, r.port(ids[0]).AddressPairs)
@@ -103,7 +103,7 @@ func TestLeaseThatWasNeverSavedIsRepeatableAndEndsWithTheProcess(t *testing.T) {
 		assert.Equal(t, unsaved.got, repeated.got)
 
 		r.restart()
-		r.coolDown()
+		r.quarantine()
 
 		assert.False(t, r.holds("a"))
 		assert.Contains(t, r.idle(), unsaved.got.Port.ID)

@@ -205,7 +205,7 @@ func TestStoreLeavesNamesAloneUnlessNamePortsIsSet(t *testing.T) {
 
 		r.cfg.NamePorts = true
 		r.restart()
-		r.coolDown()
+		r.quarantine()
 		r.slow(neutronfake.OpUpdatePort)
 		call := r.ask("a", r.spec)
 		id := call.lease().Port.ID

@@ -48,6 +48,8 @@ type Attributes struct {
 	// Tags are added to [Config.Tags]. Neutron takes them in a request of their own.
 	Tags     []string
 	DeviceID string
+	// Name is the port's name, for people who list ports. It needs [Config.Held].
+	Name string
 }
 
 // AddressPair is one of Neutron's allowed address pairs.
@@ -73,7 +75,8 @@ func (a *Attributes) equal(b *Attributes) bool {
 	if a == nil || b == nil {
 		return a == b
 	}
-	return a.DNSName == b.DNSName && a.QoSPolicyID == b.QoSPolicyID && a.DeviceID == b.DeviceID && slices.Equal(a.Tags, b.Tags) &&
+	return a.DNSName == b.DNSName && a.QoSPolicyID == b.QoSPolicyID && a.DeviceID == b.DeviceID && a.Name == b.Name &&
+		slices.Equal(a.Tags, b.Tags) &&
 		slices.EqualFunc(a.AddressPairs, b.AddressPairs, func(p, q AddressPair) bool { return p.compare(q) == 0 })
 }
 
@@ -97,6 +100,9 @@ func (a *Attributes) faults(cfg *Config, security Security) []error {
 	faults = append(faults, checkOptionalID("Attributes.DNSName", a.DNSName), checkOptionalID("Attributes.QoSPolicyID", a.QoSPolicyID))
 	if a.DeviceID != "" {
 		faults = append(faults, checkText("Attributes.DeviceID", a.DeviceID))
+	}
+	if a.Name != "" {
+		faults = append(faults, cfg.checkFreeName("Attributes.Name", a.Name))
 	}
 	switch {
 	case len(a.AddressPairs) > maxPairs:

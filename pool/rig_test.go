@@ -175,6 +175,13 @@ func (r *rig) settle() { r.pass(3 * time.Second) }
 // coolDown lets released ports become idle.
 func (r *rig) coolDown() { r.pass(r.cfg.CoolDown + 3*time.Second) }
 
+// quarantine lets the ports that a recovery found become idle. Without Held they rest twice as long.
+func (r *rig) quarantine() {
+	if r.coolDown(); r.cfg.Held == nil {
+		r.pass(r.cfg.CoolDown)
+	}
+}
+
 func (r *rig) request(owner string) pool.Request { return pool.Request{Owner: owner, Spec: r.spec} }
 
 func (r *rig) specOn(host string) pool.Spec {

@@ -22,7 +22,7 @@ func TestEachSecurityModeIsAppliedAndSurvivesARestart(t *testing.T) {
 				r.start()
 				r.prewarm(r.spec, 8)
 				r.restart()
-				r.coolDown()
+				r.quarantine()
 
 				lease := r.acquire("a")
 

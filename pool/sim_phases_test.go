@@ -30,7 +30,7 @@ func (a *actor) eventually(find func() string) {
 func (a *actor) confirmRealLoss() {
 	guard := a.leader.core.guard
 	exists := func(s *suspicion) bool { return !a.cloud.port(s.port.ID).deleted }
-	if guard.brakes[lossOfPorts] != nil && !slices.ContainsFunc(guard.missing.order, exists) {
+	if guard.brakes[lossOfPorts] != nil && !slices.ContainsFunc(guard.suspicions(), exists) {
 		a.logf(a.name, "ConfirmLoss")
 		a.leader.step(func(core *core) { core.guard.confirmLoss() })
 	}

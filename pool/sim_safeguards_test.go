@@ -20,7 +20,7 @@ type safeguard struct{ name, file, with, without string }
 
 // safeguards are edits that each break the core in one way.
 var safeguards = []safeguard{
-	{"taint", "core_writer.go", "p.writes.LoseAnswer(fields)", ""},
+	{"taint", "core_writer.go", "p.writes.LoseAnswer(late.fields())", ""},
 	{"orphans", "core_filler_unconfirmed.go", "f.importer.importPort(seen, found)", "if f.phase != PhaseRunning { f.importer.importPort(seen, found) }"},
 	{"regrouping", "core_lessor_serve.go", "p.hasGroups(filter) && ", ""},
 	{"scrubbing", "core_ledger_classify.go", "change.Scrub = len(differs) > 0", ""},
@@ -38,18 +38,16 @@ var safeguards = []safeguard{
 	{"own attributes despite lag", "core_ledger_classify.go", "p.writes.Differs(portstate.Attributes) && ", "false && "},
 	{"second read of the record", "core_guard_inherited.go", "case g.namesAreRecord():", "case true:"},
 	{"plugged ports", "core_guard_inherited.go", "case g.isPlugged(p, seen):", "case false:"},
-	{"brake on missing records", "core_guard_inherited.go", "isMassLoss(n, n+leases)", "isMassLoss(0, leases)"},
-	{"quarantine", "core_ledger.go", "l.wait(p, quarantined, l.cfg.CoolDown)", "l.wait(p, quarantined, 0)"},
+	{"brake on missing records", "core_guard_record.go", "unlisted.unexplained(g.importer.recordHadLeases)", "0"},
+	{"quarantine", "core_importer.go", "rest := im.inheritedRest()", "rest := 0 * im.inheritedRest()"},
+	{"names of inherited ports", "core_guard_inherited.go", "g.importer.namesAnother(p, seen)", "false"},
 	{"second list for Prune", "core_guard_prune.go", "if len(p.unlisted) == 0 {", "if true {"},
-	{"plugged ports in Prune", "core_guard_prune.go", "case g.isPlugged(c.port, shown.byID[c.port.ID]):", "case false:"},
-	{"brake on missing owners", "core_guard_prune.go", "isMassLoss(unproven, len(g.claims))", "false"},
+	{"plugged ports in Prune", "core_guard_prune.go", "case g.isPlugged(c.port, seen):", "case false:"},
+	{"brake on missing owners", "core_guard_prune.go", "isMassLoss(unproven, len(g.claims))", "isMassLoss(unproven, 1<<30)"},
 }
 
-// inheritedNames helps when leaders overlap without Held. The guarantees leave that out, and so does the simulation.
-var inheritedNames = safeguard{"names of inherited ports", "core_guard_inherited.go", "g.namesAreRecord() && isOurs && ", "false && isOurs && "}
-
 func TestSafeguardsAreWhereTheirEditsExpect(t *testing.T) {
-	for _, s := range append(safeguards, inheritedNames) {
+	for _, s := range safeguards {
 		source, err := os.ReadFile(s.file)
 		require.NoError(t, err)
 		assert.Equal(t, 1, strings.Count(string(source), s.with), "%s has changed, and the edit of %q must follow", s.file, s.with)
@@ -62,22 +60,17 @@ func TestSimulationFailsWithoutEachSafeguard(t *testing.T) {
 	}
 	for _, s := range safeguards {
 		t.Run(s.name, func(t *testing.T) {
-			out, _ := exec.CommandContext(t.Context(), "go", "test", "-vet=off", "-overlay", s.overlay(t, "sim_"), ".",
+			out, _ := exec.CommandContext(t.Context(), "go", "test", "-vet=off", "-overlay", s.overlay(t), ".",
 				"-run", "TestSimulation$", "-seeds", "20000").CombinedOutput()
 			caught := regexp.MustCompile(`seed \d+ .* broke a guarantee: .*`).Find(out)
 			require.NotNil(t, caught, "no seed noticed:\n%s", out)
 			t.Logf("%s", caught)
 		})
 	}
-	t.Run(inheritedNames.name, func(t *testing.T) {
-		const test = "TestLeadersThatOverlapHarmNoPod"
-		out, _ := exec.CommandContext(t.Context(), "go", "test", "-vet=off", "-overlay", inheritedNames.overlay(t, ""), ".", "-run", test).CombinedOutput()
-		assert.Contains(t, string(out), "--- FAIL: "+test)
-	})
 }
 
-// overlay makes the edit, and keeps only the test files with a prefix so that the build is quick.
-func (s safeguard) overlay(t *testing.T, prefix string) (path string) {
+// overlay makes the edit, and keeps only the simulation's test files so that the build is quick.
+func (s safeguard) overlay(t *testing.T) (path string) {
 	source, err := os.ReadFile(s.file)
 	require.NoError(t, err)
 	edited, path := filepath.Join(t.TempDir(), "edited.go"), filepath.Join(t.TempDir(), "overlay.json")
@@ -87,7 +80,7 @@ func (s safeguard) overlay(t *testing.T, prefix string) (path string) {
 	tests, err := filepath.Glob("*_test.go")
 	require.NoError(t, err)
 	for _, file := range tests {
-		if !strings.HasPrefix(file, prefix) {
+		if !strings.HasPrefix(file, "sim_") {
 			replace[file] = ""
 		}
 	}

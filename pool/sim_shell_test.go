@@ -33,7 +33,7 @@ func (s *sim) boot(after time.Duration) {
 	if s.held {
 		cfg.Held = func(context.Context) ([]Holding, error) { panic("the core must not call the user's code") }
 	}
-	can := capabilities{attach: true, bind: true, count: true, page: true, customize: true, pooled: func(string) bool { return true }}
+	can := capabilities{drivers: []string{""}, attach: true, bind: true, count: true, page: true, customize: true, pooled: func(string) bool { return true }}
 	s.processes++
 	p := &process{sim: s, name: "manager" + string(rune('0'+s.processes)), core: newCore(cfg, can, s.Uint64(), s.now)}
 	p.alarm.Value = func() { p.step((*core).fireTimers) }

@@ -115,7 +115,7 @@ func newScenario(d dice) scenario {
 		quota: pick(d, 999, 999, 3+d.IntN(6)), addresses: pick(d, 200, 200, 4+d.IntN(8)), vlans: pick(d, 99, 99, 3), pageLimit: pick(d, 999, 999, 3),
 	}
 	s.config = Config{
-		ID: "sim", Min: pick(d, 0, 0, 1, 2), Max: pick(d, 0, 0, 2, 4), Batch: pick(d, 1, 2, 3, 6),
+		ID: "sim", PortName: IdleName, Min: pick(d, 0, 0, 1, 2), Max: pick(d, 0, 0, 2, 4), Batch: pick(d, 1, 2, 3, 6),
 		CoolDown: pick(d, 0, time.Second, simCallTimeout), IdleTTL: pick(d, 0, 0, 20*time.Second),
 		NamePorts: d.chance(0.2), NoPool: d.chance(0.05), IdleBudget: pick(d, 0, 0, 0, 4), FollowDemand: d.chance(0.2),
 		MaxCalls: pick(d, 1, 3, 8, 128), MaxCallsPerPool: pick(d, 1, 2, 4),
@@ -130,8 +130,8 @@ func newScenario(d dice) scenario {
 	case wrongRecord:
 		s.held, s.kills = true, max(1, s.kills)
 	case twoLeaders:
-		// The guarantees cover an overlap that has Held, is shorter than the cool-down, and has no write in doubt.
-		s.held, s.config.CoolDown, s.faultRate, s.kills = true, simCallTimeout+time.Second, 0, 0
+		// The guarantees cover an overlap that is shorter than the cool-down, and has no write in doubt.
+		s.config.CoolDown, s.faultRate, s.kills = simCallTimeout+time.Second, 0, 0
 	case noDeception, hiddenPorts, wrongPrune:
 	}
 	return s

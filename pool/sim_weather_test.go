@@ -56,11 +56,18 @@ func (p *process) run(j *job) {
 	}
 }
 
-// restart has the successor wait for the late writes of its predecessor.
+// restart has the successor wait for the late writes of its predecessor. It waits for
+// lagging reads only if they lag by more than a cool-down, or the record is a store.
 func (p *process) restart() {
-	if !p.dead {
-		p.kill()
+	if p.dead {
+		return
+	}
+	if p.kill(); p.held || p.lag >= p.config.CoolDown {
 		p.boot(simCallTimeout + p.lag)
+	} else if p.faultRate > 0 {
+		p.boot(longestDelay)
+	} else {
+		p.boot(time.Second)
 	}
 }
 

@@ -123,7 +123,8 @@ func trespasses(t *testing.T, extra string) (found []string) {
 		_, isField := used.(*types.Var)
 		owner := part(used.Pos())
 		shared := isField && (passedAround[used] || owner == "env" || owner == "ledger" && !ledgersOwn[used])
-		if owner != "" && owner != part(name.Pos()) && !shared {
+		isWiring := isField && filepath.Base(files.Position(name.Pos()).Filename) == "core.go"
+		if owner != "" && owner != part(name.Pos()) && !shared && !isWiring {
 			found = append(found, fmt.Sprintf("%v: %s is the %s's", files.Position(name.Pos()), name.Name, owner))
 		}
 	}

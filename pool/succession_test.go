@@ -2,6 +2,10 @@ package pool_test
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
 	"testing"
 	"time"
 
@@ -77,7 +81,7 @@ func TestSuccessorsCoolDownOutlastsAWriteItsPredecessorLeftInFlight(t *testing.T
 		r.ask("a", r.specWith(r.addGroup()))
 
 		r.restart()
-		r.coolDown()
+		r.quarantine()
 
 		assert.Equal(t, id, r.acquire("b").Port.ID)
 	})
@@ -97,5 +101,136 @@ func TestNameThatAPredecessorWritesLateIsNoticedWithinACallTimeout(t *testing.T)
 		r.pass(15 * time.Second)
 
 		r.assertHolds(lease)
+	})
+}
+
+func TestRestartOnALaggingReplicaKeepsEveryLeaseAndRelease(t *testing.T) {
+	inEachMode(t, func(t *testing.T, r *rig) {
+		r.start()
+		old := r.runPods("old", 2)
+		r.pass(10 * time.Minute)
+		r.fake.Configure(neutronfake.WithReadLag(8 * time.Second))
+		recent := r.acquireAll("asks-again", "keeps-quiet", "ends")
+		r.endPods(old[0])
+		r.release(old[0].Owner)
+		r.restart()
+
+		r.release("ends")
+		assert.Equal(t, recent[0].Port.ID, r.acquire("asks-again").Port.ID)
+		r.runPods("new", 12)
+		r.pass(time.Minute)
+
+		r.assertHolds(old[1], recent[0], recent[1])
+		assert.Len(t, r.Snapshot().Leases, 15, "a released owner has its lease back")
+		r.assertNoLeak()
+	})
+}
+
+func TestSuccessorHandsOutNoPortWhoseDeleteIsUnderWay(t *testing.T) {
+	inEachMode(t, func(t *testing.T, r *rig) {
+		r.start()
+		r.prewarm(r.spec, 3)
+		r.pass(time.Minute)
+		r.fake.Inject(neutronfake.OpDeletePort, 3, neutronfake.Fault{Reply: neutronfake.SlowReply, Delay: 8 * time.Second})
+		r.background(func(ctx context.Context) error { return r.Drain(ctx, pool.Selector{All: true}) })
+		r.restart()
+		r.assertUnharmed(r.runPods("pod", 3))
+	})
+}
+
+func TestOneOfTwoManagersThatStayUpStopsHandingOut(t *testing.T) {
+	inEachMode(t, func(t *testing.T, r *rig) {
+		r.network = r.addNetwork("10.8.0.0/16")
+		r.spec = r.specIn(r.network)
+		r.start()
+		pods := r.runPods("first", 2)
+		managers, stops := []*pool.Manager{r.Manager}, []func(){r.stop}
+		r.start()
+		managers, stops = append(managers, r.Manager), append(stops, r.stop)
+		refusals := make([]int, 2)
+		for i := range 200 {
+			r.Manager = managers[i%2]
+			if asked := r.ask(fmt.Sprint("pod-", i), r.spec); asked.result() == nil {
+				pods = append(pods, asked.lease())
+				r.plug(asked.got)
+			} else if assert.ErrorContains(t, asked.err, "another Manager"); i >= 100 {
+				refusals[i%2]++
+			}
+			r.pass(5 * time.Second)
+		}
+		require.ElementsMatch(t, []int{0, 50}, refusals)
+		yielded := slices.Index(refusals, 50)
+		assert.ErrorIs(t, managers[yielded].Stats().BrakeErr, pool.ErrConflict)
+
+		stops[1-yielded]()
+		r.Manager = managers[yielded]
+		r.pass(3 * time.Minute)
+		assert.NoError(t, r.Stats().BrakeErr, "it is alone now")
+		r.assertUnharmed(pods)
+		r.assertHolds(pods...)
+	})
+}
+
+func TestManagersThatLiveForOneCallLeaveFewPorts(t *testing.T) {
+	for _, chosen := range []bool{false, true} {
+		t.Run(fmt.Sprint("chosen=", chosen), func(t *testing.T) {
+			inEachMode(t, func(t *testing.T, r *rig) {
+				r.fake.Configure(neutronfake.WithLatency(neutronfake.LabLatency()))
+				for i := range 40 {
+					req := r.request("job")
+					if chosen {
+						req.Addresses = []netip.Addr{netip.AddrFrom4([4]byte{10, 0, 0, byte(100 + i)})}
+					}
+					for _, call := range []func(){func() { r.submit(req).lease() }, func() { r.release("job") }} {
+						r.start()
+						call()
+						r.stop()
+						r.pass(time.Minute)
+					}
+					require.LessOrEqual(t, len(r.ports()), 15)
+				}
+			})
+		})
+	}
+}
+
+func TestGroupsThatWereReportedAsSetOutliveARestart(t *testing.T) {
+	inEachMode(t, func(t *testing.T, r *rig) {
+		wide, narrow := []string{r.addGroup()}, []string{r.addGroup()}
+		r.start()
+		lease := r.acquire("pod")
+		r.landLate(neutronfake.OpUpdatePort, 5*time.Second)
+		began := time.Now()
+		require.NoError(t, r.SetSecurityGroups(r.ctx(), "pod", wide))
+		assert.Less(t, time.Since(began), time.Second, "a retry contradicts nothing")
+
+		narrowed := r.background(func(ctx context.Context) error { return r.SetSecurityGroups(ctx, "pod", narrow) })
+		assert.Equal(t, narrow, r.port(lease.Port.ID).SecurityGroupIDs, "the change itself must not wait")
+		require.NoError(t, <-narrowed)
+		r.restart()
+		r.pass(time.Hour)
+		assert.Equal(t, narrow, r.port(lease.Port.ID).SecurityGroupIDs)
+	})
+}
+
+func TestCallsThatWaitedForRecoveryKeepTheirOrder(t *testing.T) {
+	inEachMode(t, func(t *testing.T, r *rig) {
+		r.slow(neutronfake.OpListNetworks)
+		drained := r.specIn(r.addNetwork("10.1.0.0/24"))
+		r.build()
+		var released []string
+		pruned := r.background(func(ctx context.Context) (err error) { released, err = r.Prune(ctx, listing()); return err })
+		warmed := r.background(func(ctx context.Context) error { return r.Prewarm(ctx, drained, 5) })
+		draining := r.background(func(ctx context.Context) error { return r.Drain(ctx, pool.Selector{NetworkID: drained.NetworkID}) })
+		asked := r.askAll(numbered("pod", 5)...)
+		r.run()
+
+		require.NoError(t, errors.Join(<-pruned, <-draining))
+		assert.ErrorIs(t, <-warmed, pool.ErrDrained)
+		assert.Empty(t, released)
+		for _, p := range asked {
+			r.assertHolds(p.lease())
+		}
+		assert.Empty(t, r.fake.NetworkPorts(drained.NetworkID))
 	})
 }

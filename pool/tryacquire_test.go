@@ -33,7 +33,7 @@ func TestTryAcquireTakesARecoveredPortAtTheFirstTry(t *testing.T) {
 		r.start()
 		r.prewarm(r.spec, 1)
 		r.restart()
-		r.coolDown()
+		r.quarantine()
 
 		assert.NoError(t, r.try("a"))
 	})

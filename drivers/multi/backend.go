@@ -88,6 +88,9 @@ func (b *Backend) DriverFor(ctx context.Context, host string) (string, error) {
 	return name, nil
 }
 
+// Drivers names the backends, so that the Manager recovers and compares each by itself.
+func (b *Backend) Drivers() []string { return slices.Clone(b.names) }
+
 // Pooled implements [pool.Dispatcher].
 func (b *Backend) Pooled(driver string) bool { return !slices.Contains(b.routes.NoPool, driver) }
 

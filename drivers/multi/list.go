@@ -16,6 +16,12 @@ import (
 // and otherwise all of them. A port that several report goes to the driver in
 // its mark, else to one that finds it on a trunk, else to one that finds it usable.
 func (b *Backend) List(ctx context.Context, query pool.Query) ([]pool.Observation, error) {
+	if name := query.Driver; name != "" {
+		if query.Driver = ""; b.routes.Backends[name] == nil {
+			return nil, cannot(name, "list ports")
+		}
+		return b.routes.Backends[name].List(ctx, query)
+	}
 	if len(query.Ports) == 0 {
 		return b.askAll(ctx, query)
 	}
@@ -23,12 +29,12 @@ func (b *Backend) List(ctx context.Context, query pool.Query) ([]pool.Observatio
 	var all []pool.Observation
 	if len(strangers) > 0 {
 		var err error
-		if all, err = b.askAll(ctx, pool.Query{Ports: strangers}); err != nil {
+		if all, err = b.askAll(ctx, pool.Query{Ports: strangers, Brief: query.Brief}); err != nil {
 			return nil, err
 		}
 	}
 	for name, handles := range b.inOrder(byDriver) {
-		part, err := b.routes.Backends[name].List(ctx, pool.Query{Ports: handles})
+		part, err := b.routes.Backends[name].List(ctx, pool.Query{Ports: handles, Brief: query.Brief})
 		if err != nil {
 			return nil, err
 		}
@@ -41,26 +47,28 @@ func (b *Backend) List(ctx context.Context, query pool.Query) ([]pool.Observatio
 // that is no Pager in one piece.
 func (b *Backend) ListPage(ctx context.Context, query pool.PageQuery) (page pool.Page, err error) {
 	name, cursor, _ := strings.Cut(query.Cursor, " ")
-	if query.MadeFor != nil {
-		name = query.MadeFor.Driver
+	only := query.Driver
+	if query.Driver = ""; query.MadeFor != nil {
+		only = query.MadeFor.Driver
 	}
-	i := slices.Index(b.names, cmp.Or(name, b.names[0]))
+	name = cmp.Or(only, name, b.names[0])
+	i := slices.Index(b.names, name)
 	switch {
 	case i < 0:
 		return page, cannot(name, "list ports")
-	case query.Adopt != nil && slices.ContainsFunc(b.names, func(name string) bool { return b.can[name].Pager == nil }):
+	case query.Adopt != nil && only == "" && slices.ContainsFunc(b.names, func(name string) bool { return b.can[name].Pager == nil }):
 		// Only the backends of this module are known never to claim the same port.
 		page.Ports, err = b.askAll(ctx, query.Query)
 		return page, err
 	}
-	if name, query.Cursor = b.names[i], cursor; b.can[name].Pager != nil {
+	if query.Cursor = cursor; b.can[name].Pager != nil {
 		page, err = b.can[name].Pager.ListPage(ctx, query)
 	} else {
 		page.Ports, err = b.routes.Backends[name].List(ctx, query.Query)
 	}
 	if page.Next != "" {
 		page.Next = name + " " + page.Next
-	} else if i+1 < len(b.names) && query.MadeFor == nil {
+	} else if i+1 < len(b.names) && only == "" {
 		page.Next = b.names[i+1]
 	}
 	return page, err
@@ -148,7 +156,7 @@ func (b *Backend) sort(ctx context.Context, ports []pool.Handle) (byDriver map[s
 	if len(strangers) == 0 {
 		return byDriver, nil, nil
 	}
-	found, err := b.askAll(ctx, pool.Query{Ports: strangers})
+	found, err := b.askAll(ctx, pool.Query{Ports: strangers, Brief: true})
 	if err != nil {
 		return nil, nil, err
 	}

@@ -3,7 +3,11 @@ package multi_test
 import (
 	"context"
 	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -259,4 +263,84 @@ func TestKuryrsPortsAreAdoptedIntoTheRightPools(t *testing.T) {
 		assert.Equal(t, subport.ID, drivertest.Acquire(t, m, "in-vm", s.inVM).Port.ID)
 		assert.Zero(t, s.CallCount(neutronfake.OpCreatePort))
 	})
+}
+
+func TestBackendsFailRecoverAndBrakeSeparately(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		s.Configure(neutronfake.WithRelease(neutronfake.Release26))
+		var down atomic.Bool
+		var gone atomic.Int32
+		start := func() (*pool.Manager, func()) {
+			member := s.MemberClient(neutronfake.DefaultProjectID)
+			member.HTTPClient.Transport = failingWhile{&down, member.HTTPClient.Transport}
+			routes := s.routes()
+			routes.Backends[nested.Name] = hybrid(t, member, &s.labels).Backends[nested.Name]
+			cfg := pool.DefaultConfig("test")
+			cfg.Logger = slog.New(slog.DiscardHandler)
+			cfg.OnEvent = func(e pool.Event) {
+				if e.Kind == pool.EventPortGone {
+					gone.Add(1)
+				}
+			}
+			m, err := multi.New(routes, cfg)
+			require.NoError(t, err)
+			ctx, cancel := context.WithCancel(t.Context())
+			var running sync.WaitGroup
+			running.Go(func() { assert.NoError(t, m.Start(ctx)) })
+			return m, func() { cancel(); running.Wait() }
+		}
+		m, stop := start()
+		acquire := func(owner string, spec pool.Spec) (pool.Lease, error) {
+			ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+			defer cancel()
+			return m.Acquire(ctx, pool.Request{Owner: owner, Spec: spec})
+		}
+		leases := map[string]pool.Lease{}
+		for i := range 72 {
+			lease, err := acquire(fmt.Sprint(i), map[bool]pool.Spec{true: s.inVM, false: s.metal}[i < 12])
+			require.NoError(t, err)
+			leases[lease.Owner] = lease
+		}
+
+		s.Configure(neutronfake.WithLostRoles(neutronfake.RoleMember, neutronfake.RoleReader))
+		time.Sleep(time.Hour)
+		assert.Zero(t, gone.Load(), "the other login's ports are no evidence")
+		assert.Error(t, m.Stats().BrakeErr)
+		s.Configure(neutronfake.WithLostRoles())
+
+		stop()
+		down.Store(true)
+		m, stop = start()
+		defer stop()
+		_, err := acquire("new on metal", s.metal)
+		require.NoError(t, err)
+		assert.ErrorContains(t, m.Stats().RecoveryErr, "this login is down")
+		_, err = acquire("0", s.inVM)
+		assert.ErrorContains(t, err, "this login is down")
+		require.NoError(t, errors.Join(m.Release(t.Context(), "1"), m.Release(t.Context(), "70")))
+		time.Sleep(time.Minute)
+		assert.Zero(t, m.Stats().Ports.Cooling+m.Stats().Ports.Cleaning, "bare metal's ports are not recycled")
+
+		down.Store(false)
+		time.Sleep(2 * time.Minute)
+		assert.NoError(t, m.Stats().RecoveryErr)
+		again, err := acquire("0", s.inVM)
+		require.NoError(t, err)
+		assert.Equal(t, leases["0"].Port.ID, again.Port.ID)
+		_, held := m.Lookup("1")
+		assert.False(t, held, "a release during the outage is forgotten")
+	})
+}
+
+type failingWhile struct {
+	down *atomic.Bool
+	next http.RoundTripper
+}
+
+func (f failingWhile) RoundTrip(req *http.Request) (*http.Response, error) {
+	if f.down.Load() {
+		return nil, errors.New("this login is down")
+	}
+	return f.next.RoundTrip(req)
 }

@@ -71,7 +71,7 @@ func (c *Client) describe(p *Port, network *Network, shared interner) pool.Obser
 	}
 	if p.Trunk != nil {
 		o.Spoiled = "is the parent of a trunk"
-	} else if len(o.Spec.SubnetIDs) < len(p.FixedIPs) {
+	} else if len(o.Spec.SubnetIDs) < len(p.FixedIPs) && !p.isSingleUse() {
 		o.Spoiled = "has two addresses in one subnet"
 	}
 	o.Defect = p.wire(&o.Port, network)
@@ -86,6 +86,12 @@ func (c *Client) describe(p *Port, network *Network, shared interner) pool.Obser
 		o.Defect = fmt.Errorf("%w: port %s has no address", pool.ErrNoAddresses, p.ID)
 	}
 	return o
+}
+
+// isSingleUse reports a port whose owner chose its addresses, and which no other will get.
+func (p *Port) isSingleUse() bool {
+	mark, _ := pool.ParseMark(p.Description)
+	return mark.SingleUse
 }
 
 func (p *Port) security() pool.Security {

@@ -25,9 +25,12 @@ func (c *Client) SelectPage(ctx context.Context, query pool.PageQuery) (ports []
 	if err != nil {
 		return nil, "", err
 	}
+	if query.Name != "" {
+		filters.Set("name", query.Name)
+	}
 	if query.MadeFor != nil {
 		c.narrow(filters, query.MadeFor.Spec)
-	} else if query.Cursor == "" && query.MarkID != "" {
+	} else if QueryOf(query).MarkID != "" {
 		defer c.Prefetch(ctx)()
 	}
 	if query.Limit > 0 {
@@ -52,7 +55,7 @@ func (c *Client) SelectPage(ctx context.Context, query pool.PageQuery) (ports []
 // QueryOf returns the query by which to describe a page's ports. Only the first
 // page of a whole listing renews the networks and hosts; see [MaxAge].
 func QueryOf(page pool.PageQuery) pool.Query {
-	if page.Cursor != "" || page.MadeFor != nil {
+	if page.Cursor != "" || page.MadeFor != nil || page.Name != "" {
 		page.MarkID = ""
 	}
 	return page.Query
@@ -61,7 +64,6 @@ func QueryOf(page pool.PageQuery) pool.Query {
 // narrow selects the ports that look as a create for spec leaves them.
 func (c *Client) narrow(filters url.Values, spec pool.Spec) {
 	filters.Set("network_id", spec.NetworkID)
-	filters.Set("name", pool.IdleName)
 	if c.driver.binds() && spec.Host != "" {
 		filters.Set("binding:host_id", spec.Host)
 	} else {

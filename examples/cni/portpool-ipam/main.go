@@ -13,6 +13,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/containernetworking/cni/pkg/skel"
@@ -72,8 +73,10 @@ func command(do operation) func(*skel.CmdArgs) error {
 		defer cancel()
 		client, err := cloud.Connect(ctx, conf.IPAM.Cloud)
 		if err == nil {
-			err = withManager(ctx, client, conf.IPAM.ID, func(pools *pool.Manager) error {
-				return do(ctx, pools, conf, ownerOf(args.ContainerID, args.IfName))
+			err = noteRun(lockFile, func(quietSince time.Time) error {
+				return withManager(ctx, client, conf.IPAM.ID, quietSince, func(pools *pool.Manager) error {
+					return do(ctx, pools, conf, ownerOf(args.ContainerID, args.IfName))
+				})
 			})
 		}
 		if errors.Is(err, context.DeadlineExceeded) {
@@ -115,7 +118,18 @@ func gc(ctx context.Context, pools *pool.Manager, conf *config, _ string) error 
 		live = append(live, ownerOf(attachment.ContainerID, attachment.IfName))
 	}
 	_, err := pools.Prune(ctx, func(context.Context) ([]string, error) { return live, nil })
-	return err
+	if !errors.Is(err, pool.ErrNotReady) || len(live) == 0 {
+		return err
+	}
+	// The brake is on, as after a reboot. The runtime knows its containers, and nobody else can confirm their loss.
+	for _, lease := range pools.Snapshot().Leases {
+		if !slices.Contains(live, lease.Owner) {
+			if err := pools.Release(ctx, lease.Owner); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 func resultOf(port pool.Port) *current.Result {

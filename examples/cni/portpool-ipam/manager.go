@@ -7,7 +7,9 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
+	"time"
 
 	"github.com/gophercloud/gophercloud/v2"
 
@@ -33,8 +35,9 @@ func lock(dir, id string) (*os.File, error) {
 
 // withManager runs a Manager for the time of one call. It does not wait for a
 // refill: whatever ports that makes have the pool's mark, and the next run finds them.
-func withManager(ctx context.Context, client *gophercloud.ServiceClient, id string, call func(*pool.Manager) error) error {
+func withManager(ctx context.Context, client *gophercloud.ServiceClient, id string, quietSince time.Time, call func(*pool.Manager) error) error {
 	cfg := pool.DefaultConfig(id)
+	cfg.QuietSince = quietSince
 	cfg.Logger = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	pools, err := neutron.New(client, cfg, neutron.WithoutBinding())
 	if err != nil {
@@ -47,4 +50,31 @@ func withManager(ctx context.Context, client *gophercloud.ServiceClient, id stri
 	err = call(pools)
 	stop()
 	return errors.Join(err, <-stopped)
+}
+
+// killedNote is in the lock file during a run. The next run finds it only if this one was killed.
+const killedNote = "running"
+
+// noteRun runs work under the lock, and keeps in the lock file from when on no run's write
+// can land. work is given that time for the earlier runs, or zero if it is not known.
+func noteRun(lockFile *os.File, work func(quietSince time.Time) error) error {
+	note, err := os.ReadFile(lockFile.Name())
+	if err != nil {
+		return err
+	}
+	lateWrites := pool.DefaultConfig("").CallTimeout
+	quietSince, _ := time.Parse(time.RFC3339Nano, string(note))
+	if string(note) == killedNote {
+		quietSince = time.Now().Add(lateWrites)
+	}
+	if err := os.WriteFile(lockFile.Name(), []byte(killedNote), 0o600); err != nil {
+		return err
+	}
+	err = work(quietSince)
+	ended := time.Now()
+	if err != nil {
+		ended = ended.Add(lateWrites)
+	}
+	quietSince = slices.MaxFunc([]time.Time{quietSince, ended}, time.Time.Compare)
+	return errors.Join(err, os.WriteFile(lockFile.Name(), []byte(quietSince.Format(time.RFC3339Nano)), 0o600))
 }

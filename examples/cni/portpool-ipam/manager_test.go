@@ -2,6 +2,8 @@ package main
 
 import (
 	"fmt"
+	"os"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -17,18 +19,24 @@ import (
 // site is a project member's network on the fake. Make it inside a synctest bubble.
 type site struct {
 	*neutronfake.Server
-	t    *testing.T
-	spec pool.Spec
+	t        *testing.T
+	spec     pool.Spec
+	lockFile *os.File
 }
 
 func newSite(t *testing.T) site {
 	fake := neutronfake.Start(t, neutronfake.WithLatency(neutronfake.LabLatency()))
 	network := fake.AddNetwork(neutronfake.NetworkOpts{CIDRs: []string{"10.0.0.0/24"}})
-	return site{fake, t, pool.Spec{SubnetIDs: []string{network.Subnets[0].ID}}}
+	lockFile, err := lock(t.TempDir(), "node-1")
+	require.NoError(t, err)
+	t.Cleanup(func() { lockFile.Close() })
+	return site{fake, t, pool.Spec{SubnetIDs: []string{network.Subnets[0].ID}}, lockFile}
 }
 
 func (s site) run(call func(*pool.Manager) error) {
-	require.NoError(s.t, withManager(s.t.Context(), s.MemberClient(neutronfake.DefaultProjectID), "node-1", call))
+	require.NoError(s.t, noteRun(s.lockFile, func(quietSince time.Time) error {
+		return withManager(s.t.Context(), s.MemberClient(neutronfake.DefaultProjectID), "node-1", quietSince, call)
+	}))
 }
 
 func (s site) add(owner string) (portID string) {
@@ -66,6 +74,9 @@ func TestRunsOfOneCallEachReusePorts(t *testing.T) {
 				s.Wait()
 				t.Logf("%d ports, of which %d were used", len(s.Ports()), len(released))
 				assert.LessOrEqual(t, len(s.Ports()), map[bool]int{true: 15, false: 25}[pause > coolDown])
+				if pause > coolDown {
+					assert.LessOrEqual(t, len(released), 15, "rested ports are not reused")
+				}
 			})
 		})
 	}
@@ -85,5 +96,39 @@ func TestLeasesOutliveTheirRunUntilCollected(t *testing.T) {
 			assert.ErrorContains(t, check(t.Context(), pools, conf, "lost/eth0"), "has no port")
 			return check(t.Context(), pools, conf, "kept/eth0")
 		})
+	})
+}
+
+func TestGCAfterARebootBelievesOnlyAListWithContainers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		for i := range 13 {
+			s.add(fmt.Sprint(i, "/eth0"))
+		}
+		conf := &config{}
+		s.run(func(pools *pool.Manager) error {
+			assert.ErrorIs(t, gc(t.Context(), pools, conf, ""), pool.ErrNotReady)
+			assert.Len(t, pools.Snapshot().Leases, 13)
+			conf.ValidAttachments = append(conf.ValidAttachments, types.GCAttachment{ContainerID: "12", IfName: "eth0"})
+			assert.NoError(t, gc(t.Context(), pools, conf, ""))
+			assert.Len(t, pools.Snapshot().Leases, 1)
+			return check(t.Context(), pools, conf, "12/eth0")
+		})
+	})
+}
+
+func TestRunAfterAKilledOneLeavesItsPortsAlone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		s.add("first/eth0")
+		s.del("first/eth0")
+		time.Sleep(time.Minute)
+		require.NoError(t, os.WriteFile(s.lockFile.Name(), []byte(killedNote), 0o600))
+		before := s.Ports()
+		for _, owner := range []string{"next/eth0", "after that/eth0"} {
+			id := s.add(owner)
+			assert.False(t, slices.ContainsFunc(before, func(p neutronfake.Port) bool { return p.ID == id }), "the killed run's name may yet land on it")
+			time.Sleep(15 * time.Second)
+		}
 	})
 }

@@ -9,21 +9,18 @@ package portstate
 //
 // A port is inherited if the Manager did not see its last user release it. That is
 // every level but witnessed.
-type Trust struct {
-	level trustLevel
-	// unread says that only a listing had shown the port clean when it was stocked.
-	unread bool
-}
+type Trust struct{ level trustLevel }
 
 type trustLevel uint8
 
 const (
 	witnessed trustLevel = iota
 	unverified
-	rested    // unverified, but it had been free for a whole cool-down when it was found
-	forfeit   // unverified, but its pod is known to be gone, whatever its status says
-	verified  // just found free, so it may be reset or deleted
-	explained // found free once, so it is no sign of a mass loss; it is verified again before a write
+	rested      // unverified, but it had been free for a whole cool-down when it was found
+	uninspected // unverified, but idle, so it is read before it is handed out
+	forfeit     // unverified, but its pod is known to be gone, whatever its status says
+	verified    // just found free, so it may be reset or deleted
+	explained   // found free once, so it is no sign of a mass loss; it is verified again before a write
 )
 
 // Inherit makes the port unverified, whatever was known of it.
@@ -33,14 +30,14 @@ func (t *Trust) Inherit() { t.level = unverified }
 func (t *Trust) InheritRested() { t.level = rested }
 
 // InheritIdle is Inherit for a port that is stocked although only a listing has shown it clean.
-func (t *Trust) InheritIdle() { t.level, t.unread = unverified, true }
+func (t *Trust) InheritIdle() { t.level = uninspected }
 
 // Forfeit is Inherit for a port whose pod is known to be gone.
 func (t *Trust) Forfeit() { t.level = forfeit }
 
 // SendToInspection ends the privilege of a rested or uninspected port.
 func (t *Trust) SendToInspection() {
-	if t.unread = false; t.level == rested {
+	if t.level == rested || t.level == uninspected {
 		t.level = unverified
 	}
 }
@@ -69,13 +66,13 @@ func (t Trust) IsInherited() bool { return t.level != witnessed }
 func (t Trust) NeedsVerifying() bool { return t.level != witnessed && t.level != verified }
 
 // IsUnexplained reports a port that may be a running pod's, and so counts towards a mass loss.
-func (t Trust) IsUnexplained() bool { return t.level == unverified || t.level == rested }
+func (t Trust) IsUnexplained() bool { return t.level >= unverified && t.level <= uninspected }
 
 // HasRested reports that only an inspection stands between the port and a waiter.
 func (t Trust) HasRested() bool { return t.level == rested }
 
 // IsUninspected reports an idle port that must be read before it is handed out.
-func (t Trust) IsUninspected() bool { return t.unread }
+func (t Trust) IsUninspected() bool { return t.level == uninspected }
 
 // IsForfeit reports that the port's pod is known to be gone.
 func (t Trust) IsForfeit() bool { return t.level == forfeit }

@@ -11,6 +11,8 @@ const (
 	Host
 	Attributes
 	Tags
+	// Spare is a name that shows a successor that the port was idle.
+	Spare
 
 	anyField // of an unanswered write
 )
