@@ -17,6 +17,7 @@ type Backend struct {
 	api *neutronapi.Client
 	// pairLimit is the most pairs on a port, and 0 until Neutron has refused more.
 	pairLimit atomic.Int64
+	carried   carried
 }
 
 var _ interface {

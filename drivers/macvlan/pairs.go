@@ -63,7 +63,8 @@ func (b *Backend) Attach(ctx context.Context, target pool.Target, ports []pool.O
 func (b *Backend) carry(ctx context.Context, vmPortID string, ports []pool.Observation) ([]pool.Observation, error) {
 	add := func(pairs []neutronapi.AddressPair) []neutronapi.AddressPair {
 		limit := int(b.pairLimit.Load())
-		for _, port := range ports {
+		// Those that a late write has dropped come first, or new ports would take their room.
+		for _, port := range slices.Concat(b.carried.on(vmPortID), ports) {
 			if more := lacking(port.Port, pairs); limit == 0 || len(pairs)+len(more) <= limit {
 				pairs = append(pairs, more...)
 			}
@@ -87,6 +88,7 @@ func (b *Backend) carry(ctx context.Context, vmPortID string, ports []pool.Obser
 			attached = append(attached, port)
 		}
 	}
+	b.carried.add(attached)
 	if len(attached) < len(ports) {
 		return attached, errFull(&vm, int(b.pairLimit.Load()))
 	}
@@ -109,6 +111,7 @@ func (b *Backend) Delete(ctx context.Context, handles []pool.Handle) ([]string, 
 		}
 		return mayLand
 	})
+	b.carried.remove(handles)
 	vms, err := b.carriersOf(ctx, handles)
 	if err != nil {
 		return nil, err
