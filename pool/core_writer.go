@@ -181,7 +181,7 @@ func (w *writer) relocate(wr write, move Move, defect *error) operation {
 			call := &bindCall{port: p.handle(), move: move}
 			return &job{call: call, apply: func(err error) {
 				if err != nil {
-					err = w.failed(p, lateWrite{host: &to.Host}, err)
+					err = w.failed(p, lateWrite{host: &move.Host}, err)
 				} else if w.bound(p, &call.seen); defect != nil {
 					*defect = call.seen.Defect
 				}
