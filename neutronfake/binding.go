@@ -119,7 +119,9 @@ func (st *state) refreshStatus(p *port) {
 		return
 	}
 	if want {
-		delay = st.activationDelay
+		if delay = st.activationDelay; p.deviceOwner == gatewayOwner {
+			delay = max(delay, time.Second)
+		}
 	}
 	p.heading = want
 	p.turn++

@@ -243,6 +243,9 @@ func TestLiveAttachedFloatingIP(t *testing.T) {
 		want, got := lab.play(t, s), fake.play(t, s)
 		assert.Less(t, want.status, http.StatusBadRequest, line)
 		assert.Equal(t, want.status, got.status, line)
+		if s.method == http.MethodPut {
+			assert.Equal(t, child(child(want.body, "floatingip"), "status"), child(child(got.body, "floatingip"), "status"), line)
+		}
 		if s.method == http.MethodGet { // a write's reply would show the router
 			assert.Empty(t, differences("", lab.normalize(s, want), fake.normalize(s, got)), line)
 		}

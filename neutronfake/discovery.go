@@ -9,7 +9,7 @@ import (
 // extensions are the aliases of what the fake serves, by the conditions for serving it.
 var extensions = map[flags]string{
 	0: `address-group address-scope agent allowed-address-pairs binding default-subnetpools ext-gw-mode external-net
-		extra_dhcp_opt extraroute extraroute-atomic filter-validation fip-port-details ip_allocation l2_adjacency multi-provider
+		extra_dhcp_opt extraroute filter-validation fip-port-details ip-substring-filtering ip_allocation l2_adjacency multi-provider
 		net-mtu net-mtu-writable network-ip-availability pagination port-mac-address-regenerate port-security project-id
 		provider quota-check-limit quota_details quotas rbac-address-scope rbac-policies rbac-security-groups revision-if-match
 		router security-group security-groups-normalized-cidr security-groups-remote-address-group
@@ -37,7 +37,13 @@ func (st *state) aliases() []string {
 
 func selfLink(href string) []object { return []object{{"rel": "self", "href": href}} }
 
-func getVersions(_ *state, r *request) (reply, error) {
+// networkPath is where the catalog has Neutron, since Keystone answers at the root.
+const networkPath = "/networking"
+
+func getVersions(st *state, r *request) (reply, error) {
+	if st.keystone && r.base == r.root {
+		return jsonReply(http.StatusMultipleChoices, object{"versions": object{"values": []object{keystoneVersion(r)}}}), nil
+	}
 	version := object{"id": "v2.0", "status": "CURRENT", "links": selfLink(r.base + "/v2.0/")}
 	return jsonReply(http.StatusOK, object{"versions": []object{version}}), nil
 }

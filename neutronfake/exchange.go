@@ -26,6 +26,9 @@ type exchange struct {
 // serve answers a request. It returns early when ctx ends, and the request
 // still takes effect.
 func (s *Server) serve(hr *http.Request) reply {
+	if answer, ok := s.serveOther(hr); ok {
+		return answer
+	}
 	r, call := parseRequest(hr)
 	if s.isClosed() {
 		return reply{}

@@ -14,6 +14,8 @@ type floatingIP struct {
 	association
 	own         *port // holds its address on the external network
 	forwardings []*forwarding
+	// lagging is set only on the copy that a reply shows, whose status is the one before the write.
+	lagging string
 }
 
 // An association is where a floating IP leads. One with port forwardings has only a router.
@@ -35,7 +37,7 @@ var floatingIPSchema = &schema[*floatingIP]{
 		{"fixed_ip_address", writable | searchable, nullable(typed(parseAddress)),
 			func(ip *floatingIP) any { return orNull(ip.fixed.addr) }},
 		{"router_id", searchable, nil, func(ip *floatingIP) any { return orNull(cmp.Or(ip.router, &router{}).id) }},
-		{"status", searchable, nil, func(ip *floatingIP) any { return activeOrDown(ip.target != nil || len(ip.forwardings) > 0) }},
+		{"status", searchable, nil, func(ip *floatingIP) any { return ip.status() }},
 		{"port_details", 0, nil, (*floatingIP).portDetails},
 		{"dns_name", onCreate, dnsName, func(ip *floatingIP) any { return ip.dnsName }},
 		{"dns_domain", onCreate, dnsDomain, func(ip *floatingIP) any { return ip.dnsDomain }},
@@ -54,6 +56,16 @@ func (ip *floatingIP) address() netip.Addr {
 		return netip.Addr{}
 	}
 	return ip.own.addresses[0].addr
+}
+
+func (ip *floatingIP) status() string {
+	return cmp.Or(ip.lagging, activeOrDown(ip.target != nil || len(ip.forwardings) > 0))
+}
+
+func (ip *floatingIP) shownWith(status string) *floatingIP {
+	shown := *ip
+	shown.lagging = status
+	return &shown
 }
 
 func (ip *floatingIP) portID() string {
@@ -108,7 +120,7 @@ func (st *state) createFloatingIP(c caller, f fields) (*floatingIP, error) {
 	st.setDNS(&ip.dnsRecord, f)
 	ip.revision = 0
 	st.floatingIPs.insert(ip)
-	return ip, nil
+	return ip.shownWith(statusDown), nil
 }
 
 // associate returns where a request points ip.
@@ -168,8 +180,9 @@ func (st *state) updateFloatingIP(c caller, ip *floatingIP, f fields) (*floating
 	}
 	ip.record = next
 	ip.setText(f)
+	before := ip.status()
 	st.pointFloatingIP(ip, a)
-	return ip, nil
+	return ip.shownWith(before), nil
 }
 
 func (st *state) pointFloatingIP(ip *floatingIP, a association) {

@@ -25,6 +25,16 @@ func (s *Server) Trunks() []Trunk { return inspectAll(s, trunks, (*trunk).export
 // FloatingIPs returns all floating IPs, sorted by id.
 func (s *Server) FloatingIPs() []FloatingIP { return inspectAll(s, floatingIPs, (*floatingIP).export) }
 
+// Routers returns all routers, sorted by id.
+func (s *Server) Routers() []Router { return inspectAll(s, routers, (*router).export) }
+
+// SecurityGroupRules returns the rules of one group, those that it came with included, sorted by id.
+func (s *Server) SecurityGroupRules(groupID string) []SecurityGroupRule {
+	st := s.lock()
+	defer s.mu.Unlock()
+	return each(rules.table(st).where("security_group_id", groupID), (*rule).export)
+}
+
 // NetworkPorts returns the ports of one network, sorted by id.
 func (s *Server) NetworkPorts(networkID string) []Port {
 	st := s.lock()
@@ -93,4 +103,27 @@ func (t *trunk) export() Trunk {
 
 func (ip *floatingIP) export() FloatingIP {
 	return FloatingIP{ID: ip.id, ProjectID: ip.project, Address: ip.address(), PortID: ip.portID()}
+}
+
+func (r *router) export() Router {
+	c := Router{ID: r.id, RouterOpts: RouterOpts{Name: r.name, ProjectID: r.project}}
+	c.SubnetIDs = each(addressesOf(r.interfaces...), func(a address) string { return a.subnet.id })
+	if r.gateway != nil {
+		c.ExternalNetworkID = r.gateway.network.id
+	}
+	return c
+}
+
+func (r *rule) export() SecurityGroupRule {
+	c := SecurityGroupRule{
+		ID: r.id, GroupID: r.group.id, Direction: r.direction, EtherType: r.ethertype, Protocol: r.protocol,
+		PortMin: max(r.low, 0), PortMax: max(r.high, 0),
+	}
+	if r.prefix.IsValid() {
+		c.RemotePrefix = r.prefix.String()
+	}
+	if r.remote != nil {
+		c.RemoteGroupID = r.remote.id
+	}
+	return c
 }

@@ -60,6 +60,21 @@ func (s *Server) RevokeTokens() {
 	}
 }
 
+// An ApplicationCredential logs in to Keystone with the method of that name.
+type ApplicationCredential struct{ ID, Secret string }
+
+// AddApplicationCredential adds a credential with the given roles in a project.
+func (s *Server) AddApplicationCredential(projectID string, roles ...Role) ApplicationCredential {
+	st := s.lock()
+	defer s.mu.Unlock()
+	credential := ApplicationCredential{ID: newUUID(st.noise), Secret: newUUID(st.noise)}
+	if st.credentials == nil {
+		st.credentials = map[ApplicationCredential]token{}
+	}
+	st.credentials[credential] = token{project: projectID, roles: slices.Clone(roles)}
+	return credential
+}
+
 func (st *state) issueToken(t token) string {
 	id := newUUID(st.noise)
 	t.issued, t.expires = st.now, st.now.Add(st.tokenLifetime)
@@ -101,10 +116,12 @@ func keystoneError(status int, message string) reply {
 	return jsonReply(status, object{"error": object{"code": status, "title": http.StatusText(status), "message": message}})
 }
 
+func keystoneVersion(r *request) object {
+	return object{"id": "v3.14", "status": "stable", "updated": "2020-04-07T00:00:00Z", "links": selfLink(r.root + "/v3/")}
+}
+
 func getKeystoneVersion(_ *state, r *request) (reply, error) {
-	return jsonReply(http.StatusOK, object{"version": object{
-		"id": "v3.14", "status": "stable", "updated": "2020-04-07T00:00:00Z", "links": selfLink(r.base + "/v3/"),
-	}}), nil
+	return jsonReply(http.StatusOK, object{"version": keystoneVersion(r)}), nil
 }
 
 type login struct {
@@ -114,7 +131,8 @@ type login struct {
 			Password struct {
 				User struct{ ID, Name, Password string }
 			}
-			Token struct{ ID string }
+			Token      struct{ ID string }
+			Credential struct{ ID, Secret string } `json:"application_credential"`
 		}
 		Scope struct {
 			Project *struct{ ID, Name string }
@@ -138,6 +156,9 @@ func createToken(st *state, r *request) (reply, error) {
 		if home, ok := d.entries["user"][t.user]["default_project_id"].(string); ok {
 			t.project = home
 		}
+	case "application_credential":
+		t, valid = st.credentials[ApplicationCredential(identity.Credential)]
+		valid = valid && l.Auth.Scope.Project == nil // it has its own scope
 	default:
 		return reply{}, notImplemented("logging in with " + method)
 	}
@@ -175,6 +196,10 @@ func (st *state) showToken(status int, r *request, id string) reply {
 			return object{"id": name + "-" + via, "interface": via, "region": region, "region_id": region, "url": url}
 		})}
 	}
+	catalog := []object{service("network", "neutron", r.root+networkPath), service("identity", "keystone", r.root+"/v3")}
+	for _, s := range st.services {
+		catalog = append(catalog, service(s.kind, s.kind, r.root+"/"+s.kind+s.endpoint))
+	}
 	answer := jsonReply(status, object{"token": object{
 		"methods":    []string{"password"},
 		"issued_at":  t.issued.UTC().Format(layout),
@@ -182,7 +207,7 @@ func (st *state) showToken(status int, r *request, id string) reply {
 		"user":       object{"id": user, "name": d.entries["user"][user]["name"], "domain": domain},
 		"project":    object{"id": t.project, "name": cmp.Or(d.entries["project"][t.project]["name"], any(t.project)), "domain": domain},
 		"roles":      each(withImplied(t.roles), func(role Role) object { return object{"id": d.lookUp("role", "", string(role)), "name": role} }),
-		"catalog":    []object{service("network", "neutron", r.base), service("identity", "keystone", r.base+"/v3")},
+		"catalog":    catalog,
 	}})
 	answer.setHeader("X-Subject-Token", id)
 	return answer

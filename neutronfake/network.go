@@ -23,7 +23,6 @@ type network struct {
 	record
 	dnsRecord
 	adminUp, portSecurity, isDefault bool
-	zoneHints                        []string
 	justCreated                      bool // set only on the copy that a reply shows
 	mtu                              int
 	subnets                          []*subnet
@@ -48,7 +47,7 @@ var networkSchema = &schema[*network]{
 		{"subnets", 0, nil, func(n *network) any { return each(n.subnets, idOf) }},
 		{"l2_adjacency", 0, nil, func(n *network) any { return !n.routed() }},
 		{"availability_zones", 0, nil, constant[*network]([]string{})},
-		{"availability_zone_hints", onCreate, listOf(parseAs[string](text)), func(n *network) any { return n.zoneHints }},
+		{"availability_zone_hints", onCreate, listOf(parseAs[string](text)), constant[*network]([]string{})},
 		{"ipv4_address_scope", 0, nil, scopeOf(4)},
 		{"ipv6_address_scope", 0, nil, scopeOf(6)},
 		{attrQoS, writable | withQoS, nullable(identifier), qosOf[*network]},
@@ -117,7 +116,9 @@ func (st *state) createNetwork(c caller, f fields) (*network, error) {
 		}
 	}
 	n.qosID = st.defaultQoS(n.project)
-	assign(f, "availability_zone_hints", &n.zoneHints)
+	if err := checkZoneHints(f); err != nil {
+		return nil, err
+	}
 	if err := st.setNetwork(c, n, f); err != nil {
 		return nil, err
 	}
@@ -232,5 +233,14 @@ func (st *state) deleteNetwork(n *network) error {
 		st.segments.remove(s)
 	}
 	st.networks.remove(n)
+	return nil
+}
+
+// checkZoneHints refuses any, as a Neutron does whose hosts are in no availability zone.
+func checkZoneHints(f fields) error {
+	var hints []string
+	if assign(f, "availability_zone_hints", &hints); len(hints) > 0 {
+		return notFound("AvailabilityZoneNotFound", "AvailabilityZone %s could not be found.", hints[0])
+	}
 	return nil
 }

@@ -32,6 +32,7 @@ type settings struct {
 	ifMatchWindow     time.Duration
 	pageLimit         int
 	callLogLimit      int
+	services          []service
 }
 
 func defaultSettings() settings {

@@ -74,7 +74,10 @@ func (l addressList) matches(values []string) bool {
 			return false
 		}
 	}
-	return true
+	parts := wanted["ip_address_substr"]
+	return len(parts) == 0 || slices.ContainsFunc(l, func(a address) bool {
+		return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(a.addr.String(), part) })
+	})
 }
 
 func (l addressList) MarshalJSON() ([]byte, error) { return l.appendTo(nil), nil }

@@ -26,7 +26,8 @@ type object = map[string]any
 type request struct {
 	caller
 	route        route
-	base         string // scheme and host, as the client sees them
+	root         string // scheme and host, as the client sees them
+	base         string // root, with networkPath if the request has that
 	method, path string
 	ids          []string // in the path
 	id           string   // of the resource, if the path names one
@@ -57,10 +58,13 @@ var noContent = reply{status: http.StatusNoContent}
 
 func parseRequest(hr *http.Request) (*request, Call) {
 	r := &request{
-		base: baseURL(hr), method: hr.Method, path: hr.URL.Path, ifMatch: anyRevision,
+		root: baseURL(hr), base: baseURL(hr), method: hr.Method, path: hr.URL.Path, ifMatch: anyRevision,
 		authToken: hr.Header.Get("X-Auth-Token"), subjectToken: hr.Header.Get("X-Subject-Token"),
 	}
-	r.route, r.ids = findRoute(hr.Method, hr.URL.Path)
+	if rest, ok := strings.CutPrefix(r.path, networkPath); ok {
+		r.base, r.path = r.root+networkPath, rest
+	}
+	r.route, r.ids = findRoute(hr.Method, r.path)
 	if r.id = first(r.ids); r.route.parent != nil {
 		r.id = first(r.ids[1:])
 	}
@@ -69,7 +73,7 @@ func parseRequest(hr *http.Request) (*request, Call) {
 		r.query = hr.URL.Query()
 	}
 	call := Call{
-		Op: r.route.op, Method: hr.Method, Path: hr.URL.Path, Query: hr.URL.RawQuery, ID: r.id, Start: time.Now(),
+		Op: r.route.op, Method: hr.Method, Path: r.path, Query: hr.URL.RawQuery, ID: r.id, Start: time.Now(),
 	}
 	body, err := readBody(hr)
 	switch {

@@ -21,7 +21,6 @@ type router struct {
 	gateway       *port
 	interfaces    []*port
 	routes        []hostRoute
-	zoneHints     []string
 }
 
 var routerSchema = &schema[*router]{
@@ -34,7 +33,7 @@ var routerSchema = &schema[*router]{
 		{attrGateway, writable, nullable(typed(parseGateway)), (*router).gatewayInfo},
 		{"routes", onUpdate, nullable(setOf(parseRoute)), func(r *router) any { return orEmpty(r.routes) }},
 		{"availability_zones", 0, nil, constant[*router]([]string{})},
-		{"availability_zone_hints", onCreate, setOf(parseAs[string](text)), func(r *router) any { return r.zoneHints }},
+		{"availability_zone_hints", onCreate, setOf(parseAs[string](text)), constant[*router]([]string{})},
 		{"flavor_id", onCreate | sortable | since26, unimplemented("router flavors"), constant[*router](nil)},
 		{"ha", writable | adminOnly | since26, unimplemented("a choice of ha"), constant[*router](true)},
 		{"enable_default_route_bfd", writable | since26, unimplemented("BFD"), constant[*router](false)},
@@ -93,7 +92,9 @@ func (r *router) ports() []*port { return append(slices.Clip(r.interfaces), r.ga
 
 func (st *state) createRouter(c caller, f fields) (*router, error) {
 	r := &router{record: st.newRecord(f), adminUp: true}
-	assign(f, "availability_zone_hints", &r.zoneHints)
+	if err := checkZoneHints(f); err != nil {
+		return nil, err
+	}
 	if err := st.setRouter(c, r, f); err != nil {
 		return nil, err
 	}
@@ -208,6 +209,7 @@ func (st *state) replaceGateway(r *router, n *network, w gatewayWish) (err error
 		st.dropPort(old)
 	}
 	r.gateway = next
+	st.plugGateway(r)
 	r.revision += 2
 	return nil
 }

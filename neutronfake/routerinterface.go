@@ -103,6 +103,15 @@ func (st *state) connect(r *router, p *port) {
 	r.interfaces = append(r.interfaces, p)
 	p.plugged = true
 	st.refreshStatus(p)
+	st.plugGateway(r)
+}
+
+// plugGateway turns a gateway ACTIVE once its router has an interface. OVN takes a moment for that.
+func (st *state) plugGateway(r *router) {
+	if r.gateway != nil && len(r.interfaces) > 0 {
+		r.gateway.plugged = true
+		st.refreshStatus(r.gateway)
+	}
 }
 
 func (st *state) removeInterface(c caller, r *router, body object) (any, error) {

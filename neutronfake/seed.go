@@ -20,16 +20,16 @@ func asIs(s string) any { return s }
 func (s *Server) AddNetwork(o NetworkOpts) Network {
 	st := s.lock()
 	defer s.mu.Unlock()
-	return st.seedNetwork(o, false).export()
+	return st.seedNetwork(o).export()
 }
 
-func (st *state) seedNetwork(o NetworkOpts, external bool) *network {
+func (st *state) seedNetwork(o NetworkOpts) *network {
 	if len(o.CIDRs) > 0 && len(o.Segments) > 0 {
 		panic("neutronfake: a network has CIDRs or Segments, not both")
 	}
 	attributes := object{
 		"name": o.Name, "project_id": cmp.Or(o.ProjectID, DefaultProjectID),
-		"shared": o.Shared, "router:external": external, attrPortSecurity: !o.NoPortSecurity,
+		"shared": o.Shared, "router:external": o.External, attrPortSecurity: !o.NoPortSecurity,
 	}
 	physnets := each(o.Segments, func(SegmentOpts) string { return "fake-physnet-" + strconv.Itoa(st.serial()) })
 	if len(physnets) > 0 {
@@ -79,6 +79,42 @@ func (s *Server) AddSecurityGroup(o SecurityGroupOpts) SecurityGroup {
 	defer s.mu.Unlock()
 	g := must(groups.add(st, object{"name": o.Name, "project_id": cmp.Or(o.ProjectID, DefaultProjectID)}))
 	return SecurityGroup{ID: g.id, Name: g.name, ProjectID: g.project}
+}
+
+// AddSecurityGroupRule adds a rule to a group, and returns it with its ID.
+func (s *Server) AddSecurityGroupRule(r SecurityGroupRule) SecurityGroupRule {
+	st := s.lock()
+	defer s.mu.Unlock()
+	attributes := object{
+		"security_group_id": r.GroupID, "project_id": must(st.groups.find(st.operator(), r.GroupID)).project,
+		"direction": cmp.Or(r.Direction, "ingress"), "ethertype": cmp.Or(r.EtherType, ipv4), "protocol": orNull(r.Protocol),
+		"remote_ip_prefix": orNull(r.RemotePrefix), "remote_group_id": orNull(r.RemoteGroupID),
+	}
+	if r.PortMin != 0 || r.PortMax != 0 {
+		attributes["port_range_min"], attributes["port_range_max"] = r.PortMin, cmp.Or(r.PortMax, r.PortMin)
+	}
+	return must(rules.add(st, attributes)).export()
+}
+
+// AddRouter adds a router, with its gateway and interfaces.
+func (s *Server) AddRouter(o RouterOpts) Router {
+	st := s.lock()
+	defer s.mu.Unlock()
+	return must(st.seedRouter(o)).export()
+}
+
+func (st *state) seedRouter(o RouterOpts) (*router, error) {
+	attributes := object{"name": o.Name, "project_id": cmp.Or(o.ProjectID, DefaultProjectID)}
+	if o.ExternalNetworkID != "" {
+		attributes[attrGateway] = object{"network_id": o.ExternalNetworkID}
+	}
+	r, err := routers.add(st, attributes)
+	for _, id := range o.SubnetIDs {
+		if err == nil {
+			_, err = st.addInterfaceBySubnet(st.operator(), r, id)
+		}
+	}
+	return r, err
 }
 
 // AddPort adds a port, or a subport.
@@ -132,7 +168,7 @@ func (s *Server) AddVM(o VMOpts) VM {
 	if o.NetworkID == "" {
 		if st.vmNetwork == nil || st.vmNetwork.deleted {
 			// Its MTU admits subports of routed networks too.
-			st.vmNetwork = st.seedNetwork(NetworkOpts{Name: "vms", CIDRs: []string{"172.16.0.0/16"}, MTU: physicalMTU}, false)
+			st.vmNetwork = st.seedNetwork(NetworkOpts{Name: "vms", CIDRs: []string{"172.16.0.0/16"}, MTU: physicalMTU})
 		}
 		o.NetworkID = st.vmNetwork.id
 	}
@@ -178,13 +214,13 @@ func (s *Server) SetPortQuota(projectID string, limit int) {
 
 // AttachFloatingIP points a new floating IP at a port's first IPv4 address. It
 // comes from an external network, 198.18.0.0/15, that is made on first use, and
-// has a port of its own there. With [WithRelease], the first one on a subnet also
+// has a port of its own there. The first one on a subnet also
 // adds a router, which has a port on each side. It fails if the port is gone, has no IPv4
 // address, or has a floating IP already.
 func (s *Server) AttachFloatingIP(portID string) (attached FloatingIP, err error) {
 	err = s.withPort(portID, func(st *state, p *port) error {
 		if st.publicNetwork == nil || st.publicNetwork.deleted {
-			st.publicNetwork = st.seedNetwork(NetworkOpts{Name: "public", CIDRs: []string{"198.18.0.0/15"}}, true)
+			st.publicNetwork = st.seedNetwork(NetworkOpts{Name: "public", CIDRs: []string{"198.18.0.0/15"}, External: true})
 		}
 		if err := st.routeToPublic(p); err != nil {
 			return err
@@ -208,10 +244,7 @@ func (st *state) routeToPublic(p *port) error {
 	if s == nil || st.routerBetween(s, st.publicNetwork) != nil {
 		return nil
 	}
-	r, err := routers.add(st, object{"project_id": s.project, attrGateway: object{"network_id": st.publicNetwork.id}})
-	if err == nil {
-		_, err = st.addInterfaceBySubnet(st.operator(), r, s.id)
-	}
+	_, err := st.seedRouter(RouterOpts{ProjectID: s.project, ExternalNetworkID: st.publicNetwork.id, SubnetIDs: []string{s.id}})
 	return err
 }
 

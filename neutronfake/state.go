@@ -40,6 +40,7 @@ type state struct {
 	physnets      map[string]bool           // those whose hosts have been named
 	defaultGroups map[string]*securityGroup // by project
 	quotas        map[string]map[string]int // by project, then resource
+	credentials   map[ApplicationCredential]token
 	tokens        map[string]token
 	statusChanges []statusChange // in order of time
 	identities    *directory

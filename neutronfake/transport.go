@@ -35,7 +35,7 @@ func (r *reply) fullHeader() http.Header {
 	r.setHeader("Date", time.Now().UTC().Format(http.TimeFormat))
 	if r.html {
 		r.setHeader("Content-Type", "text/html")
-	} else if len(r.body) > 0 {
+	} else if len(r.body) > 0 && r.header.Get("Content-Type") == "" {
 		r.setHeader("Content-Type", "application/json")
 	}
 	return r.header

@@ -30,6 +30,29 @@ type SecurityGroup struct {
 	ID, Name, ProjectID string
 }
 
+// A SecurityGroupRule is a copy of a stored rule, or describes one for [Server.AddSecurityGroupRule].
+type SecurityGroupRule struct {
+	ID, GroupID                 string
+	Direction                   string // ingress, the default, or egress
+	EtherType                   string // IPv4, the default, or IPv6
+	Protocol                    string // empty for any
+	PortMin, PortMax            int    // 0 for any; PortMax defaults to PortMin
+	RemotePrefix, RemoteGroupID string
+}
+
+// A Router is a copy of a stored router.
+type Router struct {
+	ID string
+	RouterOpts
+}
+
+// RouterOpts describes a router for [Server.AddRouter]. Every field is optional.
+type RouterOpts struct {
+	Name, ProjectID   string
+	ExternalNetworkID string   // where its gateway is
+	SubnetIDs         []string // one interface on each
+}
+
 // A Port is a copy of a stored port.
 type Port struct {
 	ID, Name, Description string
@@ -105,6 +128,7 @@ type NetworkOpts struct {
 	Segments       []SegmentOpts // makes it a routed network; not with CIDRs
 	MTU            int           // default 1442; 1500 on a routed network
 	Shared         bool
+	External       bool // routers can have their gateway on it, and floating IPs their address
 	NoPortSecurity bool
 }
 

@@ -17,7 +17,7 @@ start_fake() {
     sleep 0.1
   done
   KEYSTONE=$(sed -n 's/.*auth_url: "\(.*\)"/\1/p' "$yaml" | sed -n 1p)
-  NEUTRON=${KEYSTONE%/v3} PASSWORD=neutronfake
+  NEUTRON=${KEYSTONE%/v3}/networking PASSWORD=neutronfake
   prepare_cloud
 }
 

@@ -33,12 +33,13 @@ func main() {
 
 const usage = `Usage: neutronfake [flags] > clouds.yaml
 
-Serves an in-memory Neutron and Keystone on 127.0.0.1 until interrupted, and prints a
+Serves an in-memory Neutron and Keystone until interrupted, and prints a
 clouds.yaml with clouds such as fake-admin and fake-member. It starts with the network "pods".
 
 `
 
 type options struct {
+	address                                   netip.Addr
 	port                                      uint16
 	seed                                      uint64
 	cidrs, hosts, vms                         []string
@@ -51,7 +52,8 @@ func parseFlags(args []string, out io.Writer) (options, error) {
 	var o options
 	flags := pflag.NewFlagSet("neutronfake", pflag.ContinueOnError)
 	flags.Usage = func() { fmt.Fprint(out, usage, flags.FlagUsages()) }
-	flags.Uint16Var(&o.port, "port", 0, "loopback port to serve on; 0 takes a free one")
+	flags.TextVar(&o.address, "address", netip.MustParseAddr("127.0.0.1"), "`IP` to listen on; whoever reaches it can be its admin")
+	flags.Uint16Var(&o.port, "port", 0, "port to serve on; 0 takes a free one")
 	flags.Uint64Var(&o.seed, "seed", 1, "seed of ids, addresses and jitter")
 	flags.StringSliceVar(&o.cidrs, "cidr", []string{"10.10.0.0/16"}, `subnets of the network "pods"`)
 	flags.StringSliceVar(&o.hosts, "host", nil, "the only hosts that can bind ports (default: any host)")
@@ -87,7 +89,7 @@ func run(ctx context.Context, args []string, stdout io.Writer) error {
 		return err
 	}
 
-	address := netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), o.port)
+	address := netip.AddrPortFrom(o.address, o.port)
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address.String())
 	if err != nil {
 		return err
