@@ -176,7 +176,8 @@ func (b *Backend) explain(err error) error {
 	case neutronapi.Blames(err, "binding:profile", "PolicyNotAuthorized"):
 		return fmt.Errorf("the neutron driver needs the service role to set binding:profile, or admin on Neutron 21: %w", err)
 	case errors.Is(err, pool.ErrForbidden) && !b.unbound:
-		return fmt.Errorf("the neutron driver needs the admin or service role to set binding:host_id (%s): %w", roleCaveat, err)
+		return fmt.Errorf("the neutron driver needs the admin or service role to set binding:host_id (%s); "+
+			"a member can have ports without a host, with the option WithoutBinding: %w", roleCaveat, err)
 	case errors.Is(err, pool.ErrBinding):
 		b.hosts.Forget(allHosts)
 	}

@@ -17,6 +17,7 @@ const progressEvery = time.Second
 func (t *tool) createCommand() *cobra.Command {
 	var s scope
 	var count int
+	var noHost bool
 	cmd := &cobra.Command{
 		Use:   "create --host HOST... [-n COUNT]",
 		Short: "Fill the pools of some hosts",
@@ -24,8 +25,11 @@ func (t *tool) createCommand() *cobra.Command {
 			"groups are the controller's defaults unless flags name others.",
 		Args: cobra.NoArgs,
 		RunE: t.action(func(ctx context.Context, _ []string) error {
-			if len(s.hosts) == 0 {
-				return errors.New("name the hosts with --host or --trunks")
+			if noHost == (len(s.hosts) > 0) {
+				return errors.New("name the hosts with --host or --trunks, or else give --no-host")
+			}
+			if _, err := t.status(ctx, &s); err != nil { // for the whole ids
+				return err
 			}
 			return t.change(ctx, &s, func() error {
 				return t.client.Populate(ctx, pooladmin.Population{
@@ -37,6 +41,7 @@ func (t *tool) createCommand() *cobra.Command {
 	}
 	s.addFlags(cmd)
 	cmd.Flags().IntVarP(&count, "num-ports", "n", 1, "idle ports that each pool is to have")
+	cmd.Flags().BoolVar(&noHost, "no-host", false, "fill the pool of ports that have no host")
 	return cmd
 }
 
@@ -49,8 +54,15 @@ func (t *tool) freeCommand() *cobra.Command {
 			"Their leased ports keep working, and are deleted when they are released.",
 		Args: cobra.NoArgs,
 		RunE: t.action(func(ctx context.Context, _ []string) error {
+			status, err := t.status(ctx, &s)
+			if err != nil {
+				return err
+			}
 			selectors, err := s.selectors()
 			if err != nil {
+				return err
+			}
+			if err := s.checkMatches(status); err != nil {
 				return err
 			}
 			return t.change(ctx, &s, func() error {

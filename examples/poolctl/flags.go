@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -65,6 +66,53 @@ func repeatListFlags(args []string) []string {
 		rewritten = append(rewritten, arg)
 	}
 	return rewritten
+}
+
+// expand replaces each short id, as list prints them, by the one whole id that begins so.
+func (s *scope) expand(status pooladmin.Status) error {
+	var projects, networks, subnets, groups []string
+	for _, p := range status.Pools {
+		projects, networks = append(projects, p.Spec.ProjectID), append(networks, p.Spec.NetworkID)
+		subnets, groups = append(subnets, p.Spec.SubnetIDs...), append(groups, p.Spec.SecurityGroupIDs...)
+	}
+	problems := []error{expandID(&s.project, projects), expandID(&s.network, networks)}
+	for i := range s.subnets {
+		problems = append(problems, expandID(&s.subnets[i], subnets))
+	}
+	for i := range s.groups {
+		problems = append(problems, expandID(&s.groups[i], groups))
+	}
+	return errors.Join(problems...)
+}
+
+func expandID(id *string, known []string) error {
+	if len(*id) < shortID || slices.Contains(known, *id) {
+		return nil
+	}
+	found := slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(known))), func(whole string) bool {
+		return !strings.HasPrefix(strings.ToLower(whole), strings.ToLower(*id))
+	})
+	switch len(found) {
+	case 0:
+	case 1:
+		*id = found[0]
+	default:
+		return fmt.Errorf("%s is the beginning of several ids: %s", *id, strings.Join(found, ", "))
+	}
+	return nil
+}
+
+// checkMatches fails if the flags, or one of their hosts, match no pool of a narrowed status.
+func (s *scope) checkMatches(status pooladmin.Status) error {
+	for _, host := range s.hosts {
+		if !slices.ContainsFunc(status.Pools, func(p pooladmin.Pool) bool { return p.Spec.Host == host }) {
+			return fmt.Errorf("no pool of host %q matches", host)
+		}
+	}
+	if narrowed := s.project != "" || s.network != "" || len(s.subnets)+len(s.groups) > 0; narrowed && len(status.Pools) == 0 {
+		return errors.New("no pool matches")
+	}
+	return nil
 }
 
 func (s *scope) matches(spec pooladmin.Spec) bool {

@@ -93,7 +93,7 @@ func (t *tool) why(ctx context.Context, args []string) error {
 	})
 }
 
-// status also warns of trouble that concerns all pools.
+// status also expands the scope's short ids, and warns of trouble that concerns all pools.
 func (t *tool) status(ctx context.Context, s *scope) (pooladmin.Status, error) {
 	status, err := t.client.Status(ctx, pooladmin.Selector{})
 	switch {
@@ -110,6 +110,9 @@ func (t *tool) status(ctx context.Context, s *scope) (pooladmin.Status, error) {
 	}
 	if status.Concurrency.BreakerOpen {
 		fmt.Fprintf(t.stderr, "The breaker is %s.\n", breakerOpen)
+	}
+	if err == nil {
+		err = s.expand(status)
 	}
 	return s.narrow(status), err
 }

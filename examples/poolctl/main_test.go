@@ -216,3 +216,22 @@ func TestOnlyLongWorkReportsProgress(t *testing.T) {
 		}
 	})
 }
+
+func TestFreeTakesTheIDsThatListPrintsAndFailsIfNothingMatches(t *testing.T) {
+	f := start(t)
+	f.succeed("create", "--host", vm1)
+	for _, flags := range [][]string{{"--network", "0badc0de"}, {"--host", vm1, vm2}} {
+		_, stderr := f.expect(1, append([]string{"free"}, flags...)...)
+		assert.Contains(t, stderr, "no pool")
+	}
+	require.Len(t, f.podPorts(), 1)
+	network, group := f.spec.NetworkID[:shortID], f.spec.SecurityGroupIDs[0][:shortID]
+	require.Contains(t, f.succeed("list"), network)
+	f.succeed("free", "--network", network, "--sg", group)
+	assert.Empty(t, f.podPorts())
+}
+
+func TestNoHostAsksTheDriverForPortsWithoutOne(t *testing.T) {
+	_, stderr := start(t).expect(1, "create", "--no-host")
+	assert.Contains(t, stderr, "a port in a VM needs a Host")
+}

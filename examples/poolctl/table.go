@@ -57,11 +57,14 @@ func printable(text string) string {
 	}, text)
 }
 
+// shortID is how many characters of an id a table shows.
+const shortID = 8
+
 // short abbreviates ids as git does; "show" and --json give them in full.
 func short(ids ...string) string {
 	heads := make([]string, len(ids))
 	for i, id := range ids {
-		heads[i] = fmt.Sprintf("%.8s", id)
+		heads[i] = fmt.Sprintf("%.*s", shortID, id)
 	}
 	return strings.Join(heads, ",")
 }

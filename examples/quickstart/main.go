@@ -2,7 +2,7 @@
 // without a pool and with one, lists the ports, and shows them being reused.
 //
 //	go run ./examples/quickstart                             # on the embedded fake
-//	go run ./examples/quickstart --cloud NAME --subnet NAME  # on a cloud in clouds.yaml, as admin
+//	go run ./examples/quickstart --cloud NAME --subnet NAME  # on a cloud in clouds.yaml
 //
 // tour.go has the calls that a controller would make.
 package main
@@ -66,9 +66,9 @@ func parseFlags(args []string, out io.Writer) (options, error) {
 	var o options
 	flags := pflag.NewFlagSet("quickstart", pflag.ContinueOnError)
 	flags.Usage = func() { fmt.Fprint(out, usage, flags.FlagUsages()) }
-	flags.StringVar(&o.cloud, "cloud", "", "a cloud in clouds.yaml, with the admin role (default: the embedded fake)")
+	flags.StringVar(&o.cloud, "cloud", "", "a cloud in clouds.yaml (default: the embedded fake)")
 	flags.StringVar(&o.subnet, "subnet", "", "name or id of the subnet to use on that cloud")
-	flags.StringVar(&o.host, "host", "", "bind the ports to this host (default: leave them unbound)")
+	flags.StringVar(&o.host, "host", "", "bind the ports to this host, which takes the admin role (default: leave them unbound)")
 	flags.IntVar(&o.pods, "pods", 6, "pods to start at once")
 	switch err := version.ParseFlags(flags, args, out); {
 	case err != nil:

@@ -69,14 +69,14 @@ func TestOnACloudItFindsTheSubnetAndSparesOtherPorts(t *testing.T) {
 	other := fake.AddPort(neutronfake.PortOpts{NetworkID: network.ID, Name: pool.IdleName})
 
 	var out strings.Builder
-	require.NoError(t, run(t.Context(), []string{"--cloud", "fake-admin", "--subnet", "pods"}, &out))
+	require.NoError(t, run(t.Context(), []string{"--cloud", "fake-member", "--subnet", "pods"}, &out))
 	assertFullTour(t, out.String())
 	assert.Equal(t, []neutronfake.Port{other}, fake.Ports())
 
 	err = run(t.Context(), []string{"--cloud", "fake-admin", "--subnet", "missing"}, io.Discard)
 	assert.ErrorContains(t, err, `no subnet has the name or id "missing"`)
-	err = run(t.Context(), []string{"--cloud", "fake-member", "--subnet", "pods"}, io.Discard)
-	assert.ErrorContains(t, err, "needs the admin or service role")
+	err = run(t.Context(), []string{"--cloud", "fake-member", "--subnet", "pods", "--host", "node-1"}, io.Discard)
+	assert.ErrorContains(t, err, "WithoutBinding")
 	assert.Equal(t, []neutronfake.Port{other}, fake.Ports())
 }
 

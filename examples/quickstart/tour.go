@@ -147,7 +147,11 @@ func (t *tour) portsOnceNamed(ctx context.Context, leased int) ([]ports.Port, er
 // withManager runs steps with a Manager and then deletes its ports, also after
 // an error or an interrupt. A controller would leave them for its next start.
 func (t *tour) withManager(ctx context.Context, cfg pool.Config, steps func(context.Context, *pool.Manager) error) error {
-	manager, err := neutron.New(t.client, cfg)
+	var opts []neutron.Option
+	if t.spec.Host == "" {
+		opts = append(opts, neutron.WithoutBinding()) // which a member may do
+	}
+	manager, err := neutron.New(t.client, cfg, opts...)
 	if err != nil {
 		return err
 	}

@@ -98,7 +98,7 @@ func (a admin) requireRunning() error {
 
 func (p Population) validate() error {
 	switch {
-	case len(p.Hosts) == 0 || len(p.Hosts) > maxHosts:
+	case p.Hosts != nil && len(p.Hosts) == 0 || len(p.Hosts) > maxHosts:
 		return fmt.Errorf("%w: name 1 to %d hosts, not %d", pool.ErrInvalid, maxHosts, len(p.Hosts))
 	case slices.Contains(p.Hosts, ""):
 		return fmt.Errorf("%w: a host is empty", pool.ErrInvalid)
@@ -129,11 +129,15 @@ func (a admin) populate(ctx context.Context, p Population) error {
 	if err := a.requireRunning(); err != nil {
 		return err
 	}
-	return eachHost(p.Hosts, func(host string) error {
+	fill := func(host string) error {
 		spec := p.override(a.spec)
 		spec.Host = host
 		return a.manager.Prewarm(ctx, spec, p.Count)
-	})
+	}
+	if p.Hosts == nil {
+		return fill("")
+	}
+	return eachHost(p.Hosts, fill)
 }
 
 // eachHost works on all hosts at once, since the Manager caps its own calls.

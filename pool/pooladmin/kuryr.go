@@ -32,7 +32,7 @@ type kuryrPopulateRequest struct {
 }
 
 func (a admin) kuryrPopulate(ctx context.Context, req kuryrPopulateRequest) (string, error) {
-	population := Population{Hosts: req.Trunks, Count: 1}
+	population := Population{Hosts: append([]string{}, req.Trunks...), Count: 1}
 	if req.NumPorts != nil {
 		population.Count = *req.NumPorts
 	}

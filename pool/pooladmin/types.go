@@ -133,6 +133,7 @@ type Finding struct {
 // Population asks for idle ports on some hosts.
 type Population struct {
 	// Hosts are node names or, for subports, the addresses of trunks' parent ports.
+	// Nil asks for ports without a host.
 	Hosts []string `json:"hosts"`
 	// Count is how many idle ports each host's pool is to have, from 1 to 10,000.
 	Count int `json:"count"`
