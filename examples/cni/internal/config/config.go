@@ -26,6 +26,7 @@ var Versions = version.PluginSupports("0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0
 type Config struct {
 	types.PluginConf
 
+	IPMasq         bool               `json:"ipMasq"`
 	Kubeconfig     string             `json:"kubeconfig"`
 	Controller     *Controller        `json:"controller"`
 	Wait           nodeapi.WaitPolicy `json:"wait"`
@@ -52,7 +53,7 @@ type Controller struct {
 
 // Parse fills in the defaults. Its errors have a CNI code.
 func Parse(data []byte) (*Config, error) {
-	c := &Config{Wait: nodeapi.WaitAll, TimeoutSeconds: 90, StateDir: "/var/lib/cni/portpool", Bridge: "br-int"}
+	c := defaults()
 	if err := json.Unmarshal(data, c); err != nil {
 		return nil, types.NewError(types.ErrDecodingFailure, "cannot read the network configuration", err.Error())
 	}
@@ -60,6 +61,22 @@ func Parse(data []byte) (*Config, error) {
 		return nil, types.NewError(types.ErrInvalidNetworkConfig, "invalid network configuration", err.Error())
 	}
 	return c, nil
+}
+
+// ParseLeniently takes what it can. It is for DEL, which a runtime repeats until it
+// succeeds, with the very configuration for which ADD may have been refused.
+func ParseLeniently(data []byte) *Config {
+	c := defaults()
+	_ = json.Unmarshal(data, c)
+	c.StateDir = cmp.Or(c.StateDir, defaults().StateDir)
+	if c.TimeoutSeconds < 1 {
+		c.TimeoutSeconds = defaults().TimeoutSeconds
+	}
+	return c
+}
+
+func defaults() *Config {
+	return &Config{Wait: nodeapi.WaitAll, TimeoutSeconds: 90, StateDir: "/var/lib/cni/portpool", Bridge: "br-int"}
 }
 
 func (c *Config) validate() error {
@@ -72,6 +89,8 @@ func (c *Config) validate() error {
 	require(c.Kubeconfig != "", "kubeconfig is required")
 	require(c.TimeoutSeconds >= 1 && c.TimeoutSeconds <= 3600, "timeoutSeconds is %d, but must be from 1 to 3600", c.TimeoutSeconds)
 	require(c.StateDir != "" && c.Bridge != "", "stateDir and bridge may be left out, but not be empty")
+	require(c.IPAM.IsEmpty(), "ipam is not supported: the addresses are those of the Neutron port")
+	require(!c.IPMasq, "ipMasq is not supported: the subnet's router translates")
 	if rpc := c.Controller; rpc != nil {
 		require(len(rpc.URLs) > 0 && rpc.CA != "" && rpc.Cert != "", "controller needs urls, ca and cert")
 		require(rpc.TimeoutSeconds >= 0, "controller.timeoutSeconds is negative")

@@ -25,15 +25,24 @@ func TestTheManualsConfigurationIsValidAndWaitsForAllPorts(t *testing.T) {
 
 func TestABadConfigurationNamesTheCause(t *testing.T) {
 	for text, cause := range map[string]string{
-		`{}`:                     "kubeconfig is required",
-		`{"wait": "All"}`:        `wait is "All"`,
-		`{"timeoutSeconds": 0}`:  "timeoutSeconds is 0",
-		`{"timeoutSeconds": ""}`: "timeoutSeconds",
-		`{"stateDir": ""}`:       "stateDir",
-		`{"controller": {}}`:     "needs urls, ca and cert",
+		`{}`:                               "kubeconfig is required",
+		`{"wait": "All"}`:                  `wait is "All"`,
+		`{"timeoutSeconds": 0}`:            "timeoutSeconds is 0",
+		`{"timeoutSeconds": ""}`:           "timeoutSeconds",
+		`{"stateDir": ""}`:                 "stateDir",
+		`{"ipam": {"type": "host-local"}}`: "ipam is not supported",
+		`{"ipMasq": true}`:                 "ipMasq is not supported",
+		`{"controller": {}}`:               "needs urls, ca and cert",
 		`{"controller": {"urls": ["http://127.0.0.1:9443"]}}`: "not an https URL",
 	} {
 		_, err := Parse([]byte(text))
 		assert.ErrorContains(t, err, cause, text)
 	}
+}
+
+func TestAConfigurationThatADDRefusesStillServesDEL(t *testing.T) {
+	c := ParseLeniently([]byte(`{"name": "pods", "timeoutSeconds": "soon", "stateDir": "", "ovsdb": "unix:/db"}`))
+	assert.Equal(t, "/var/lib/cni/portpool/pods", c.Pods().Store.Dir)
+	assert.Equal(t, "unix:/db", c.OVSDB)
+	assert.Positive(t, c.Timeout())
 }

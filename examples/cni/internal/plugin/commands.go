@@ -12,6 +12,7 @@ import (
 	"github.com/containernetworking/cni/pkg/skel"
 	"github.com/containernetworking/cni/pkg/types"
 
+	"github.com/portpool/portpool/examples/cni/internal/cnispec"
 	"github.com/portpool/portpool/examples/cni/internal/config"
 	"github.com/portpool/portpool/examples/cni/internal/datapath"
 	"github.com/portpool/portpool/examples/cni/internal/kube"
@@ -24,30 +25,42 @@ const errNotAvailable = 50
 // Funcs are the operations.
 var Funcs = skel.CNIFuncs{
 	Add: operation(add),
-	Del: operation(func(ctx context.Context, c *config.Config, args *skel.CmdArgs) error {
-		return c.Pods().Del(ctx, idOf(args), args.Netns)
-	}),
+	Del: func(args *skel.CmdArgs) error {
+		return run(config.ParseLeniently(args.StdinData), args, func(ctx context.Context, c *config.Config, args *skel.CmdArgs) error {
+			return c.Pods().Del(ctx, idOf(args), args.Netns)
+		})
+	},
 	Check: operation(func(ctx context.Context, c *config.Config, args *skel.CmdArgs) error {
 		return c.Pods().Check(ctx, idOf(args), args.Netns)
 	}),
-	GC: operation(func(ctx context.Context, c *config.Config, _ *skel.CmdArgs) error {
-		return c.Pods().GC(ctx, c.ValidAttachments)
+	GC: operation(func(ctx context.Context, c *config.Config, args *skel.CmdArgs) error {
+		valid, err := cnispec.ValidAttachments(args.StdinData)
+		if err != nil {
+			return err
+		}
+		return c.Pods().GC(ctx, valid)
 	}),
 	Status: operation(status),
 }
 
-func operation(do func(context.Context, *config.Config, *skel.CmdArgs) error) func(*skel.CmdArgs) error {
+type command func(context.Context, *config.Config, *skel.CmdArgs) error
+
+func operation(do command) func(*skel.CmdArgs) error {
 	return func(args *skel.CmdArgs) error {
 		c, err := config.Parse(args.StdinData)
 		if err != nil {
 			return err
 		}
-		ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-		defer stop()
-		ctx, cancel := context.WithTimeout(ctx, c.Timeout())
-		defer cancel()
-		return do(ctx, c, args)
+		return run(c, args, do)
 	}
+}
+
+func run(c *config.Config, args *skel.CmdArgs, do command) error {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	ctx, cancel := context.WithTimeout(ctx, c.Timeout())
+	defer cancel()
+	return do(ctx, c, args)
 }
 
 func idOf(args *skel.CmdArgs) wiring.AttachmentID {
@@ -62,9 +75,13 @@ func add(ctx context.Context, c *config.Config, args *skel.CmdArgs) error {
 	if c.RawPrevResult != nil {
 		return types.NewError(types.ErrInvalidNetworkConfig, "portpool must be the first plugin in its list", "")
 	}
+	wishes, err := cnispec.WishesOf(args.StdinData, args.Args)
+	if err != nil {
+		return err
+	}
 	ctx, cancel := whilePodExists(ctx, c, pod)
 	defer cancel()
-	p := plugin{Sandboxes: c.Pods(), source: sourceOf(c), wait: c.Wait, localStatus: c.LocalStatus}
+	p := plugin{Sandboxes: c.Pods(), source: sourceOf(c), wait: c.Wait, localStatus: c.LocalStatus, wishes: wishes}
 	if c.Gateway {
 		p.route = func(ctx context.Context, a wiring.Attachment) error {
 			return datapath.Join(ctx, p.Store, c.Gateways().Store, a)
@@ -75,6 +92,9 @@ func add(ctx context.Context, c *config.Config, args *skel.CmdArgs) error {
 		return errPodGone
 	} else if err != nil {
 		return err
+	}
+	if !c.DNS.IsEmpty() {
+		result.DNS = c.DNS
 	}
 	return types.PrintResult(result, c.CNIVersion)
 }

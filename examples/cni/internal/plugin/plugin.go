@@ -5,12 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net"
+	"slices"
 	"time"
 
 	"github.com/containernetworking/cni/pkg/types"
 	current "github.com/containernetworking/cni/pkg/types/100"
 	k8stypes "k8s.io/apimachinery/pkg/types"
 
+	"github.com/portpool/portpool/examples/cni/internal/cnispec"
 	"github.com/portpool/portpool/examples/cni/internal/wiring"
 	v1 "github.com/portpool/portpool/examples/controller/api/v1"
 	"github.com/portpool/portpool/examples/controller/nodeapi"
@@ -26,17 +29,29 @@ type plugin struct {
 	wait   nodeapi.WaitPolicy
 	// localStatus takes the switch's word that an OVN port works, rather than Neutron's.
 	localStatus bool
+	wishes      cnispec.Wishes
 	// route, if set, sends a plugged pod's traffic for Services through the node.
 	route func(context.Context, wiring.Attachment) error
 }
 
 func (p plugin) add(ctx context.Context, id wiring.AttachmentID, netns string, pod k8stypes.UID) (*current.Result, error) {
+	// Multus calls once for each of a pod's networks, but the first call has plugged them all.
+	if first, ok := p.Store.Sibling(id); ok {
+		i := slices.IndexFunc(first.Ports, func(port wiring.Port) bool { return port.Name == id.IfName })
+		if i < 0 {
+			return nil, fmt.Errorf("the pod has no port for %s; ask for one in its annotation k8s.v1.cni.cncf.io/networks", id.IfName)
+		}
+		return resultOf(netns, first.Ports[i]), p.checkWishes(first.Ports[i])
+	}
 	record, err := p.source.Ports(ctx, pod)
 	if err != nil {
 		return nil, explain("the pod got no ports; its events may say why", err)
 	}
 	ports, err := wiring.PlanPorts(record, id)
 	if err != nil {
+		return nil, err
+	}
+	if err := p.checkWishes(ports[0]); err != nil {
 		return nil, err
 	}
 	a := wiring.Attachment{ID: id, Netns: netns, Ports: ports}
@@ -55,12 +70,28 @@ func (p plugin) add(ctx context.Context, id wiring.AttachmentID, netns string, p
 		}
 		return nil, err
 	}
+	return resultOf(netns, ports...), nil
+}
 
+func resultOf(netns string, ports ...wiring.Port) *current.Result {
 	result := &current.Result{CNIVersion: current.ImplementedSpecVersion}
 	for _, port := range ports {
 		port.AddTo(result, netns)
 	}
-	return result, nil
+	return result
+}
+
+// checkWishes cannot grant any: the controller has chosen the port, by the pod's annotations.
+func (p plugin) checkWishes(port wiring.Port) error {
+	for _, wish := range p.wishes.IPs {
+		if !slices.ContainsFunc(port.Addresses, func(a wiring.Address) bool { return a.Prefix.Addr() == wish }) {
+			return types.NewError(types.ErrUnsupportedField, fmt.Sprintf("ips has %s, which the port of %s lacks", wish, port.Name), "")
+		}
+	}
+	if mac, _ := net.ParseMAC(p.wishes.MAC); p.wishes.MAC != "" && mac.String() != port.MAC {
+		return types.NewError(types.ErrUnsupportedField, fmt.Sprintf("mac is %s, but the port of %s has %s", p.wishes.MAC, port.Name, port.MAC), "")
+	}
+	return nil
 }
 
 func (p plugin) attach(ctx context.Context, a wiring.Attachment, record *v1.PodPort) error {

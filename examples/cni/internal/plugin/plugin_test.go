@@ -3,8 +3,11 @@ package plugin
 import (
 	"context"
 	"errors"
+	"maps"
+	"net/netip"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/containernetworking/cni/pkg/types"
@@ -12,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 	k8stypes "k8s.io/apimachinery/pkg/types"
 
+	"github.com/portpool/portpool/examples/cni/internal/cnispec"
 	"github.com/portpool/portpool/examples/cni/internal/testrecord"
 	"github.com/portpool/portpool/examples/cni/internal/wiring"
 	v1 "github.com/portpool/portpool/examples/controller/api/v1"
@@ -70,7 +74,10 @@ func (w *world) Unplug(_ context.Context, netns string, p wiring.Port) error {
 
 func (w *world) Unlink(wiring.AttachmentID) error { return nil }
 
-func (w *world) Salvage(context.Context, wiring.AttachmentID, string) error { return nil }
+func (w *world) Salvage(_ context.Context, _ wiring.AttachmentID, netns string) error {
+	maps.DeleteFunc(w.links, func(link string, _ bool) bool { return strings.HasPrefix(link, netns+"/") })
+	return nil
+}
 
 var sandbox1 = wiring.AttachmentID{ContainerID: "sandbox-1", IfName: "eth0"}
 
@@ -195,4 +202,33 @@ func TestGCSparesValidAttachmentsAndGetsPastADamagedFile(t *testing.T) {
 
 	assert.ErrorContains(t, p.GC(t.Context(), []wiring.AttachmentID{valid}), "damaged.json")
 	assert.Equal(t, map[string]bool{"valid/eth0": true, "valid/eth1": true}, w.links)
+}
+
+func TestASecondCallForOneSandboxDescribesItsInterfaceAndUnplugsNothing(t *testing.T) {
+	p, w := newPlugin(t)
+	mustAddSandbox(t, p, "a")
+	p.Store.Dir = filepath.Join(filepath.Dir(p.Store.Dir), "storage")
+	second := wiring.AttachmentID{ContainerID: "a", IfName: "eth1"}
+
+	result, err := p.add(t.Context(), second, "a", "uid")
+	require.NoError(t, err)
+	require.Len(t, result.IPs, 1)
+	assert.Equal(t, "10.1.0.5/24", result.IPs[0].Address.String())
+	assert.NoError(t, p.Check(t.Context(), second, "a"))
+	_, err = p.add(t.Context(), wiring.AttachmentID{ContainerID: "a", IfName: "net9"}, "a", "uid")
+	assert.ErrorContains(t, err, "no port for net9")
+	require.NoError(t, p.Del(t.Context(), second, "a"))
+	assert.Equal(t, map[string]bool{"a/eth0": true, "a/eth1": true}, w.links)
+}
+
+func TestAnAddressOrMACThatThePortLacksIsRefused(t *testing.T) {
+	p, w := newPlugin(t)
+	for field, wishes := range map[string]cnispec.Wishes{"ips": {IPs: []netip.Addr{netip.MustParseAddr("10.0.0.6")}}, "mac": {MAC: "fa:16:3e:00:00:02"}} {
+		p.wishes = wishes
+		_, err := addSandbox(t, p, "a")
+		assert.ErrorContains(t, err, field)
+		assertNothingLeft(t, p, w)
+	}
+	p.wishes = cnispec.Wishes{IPs: []netip.Addr{netip.MustParseAddr("fd00::5")}, MAC: "FA:16:3E:00:00:01"}
+	mustAddSandbox(t, p, "a")
 }

@@ -22,6 +22,9 @@ func (s Sandboxes) Del(ctx context.Context, id AttachmentID, netns string) error
 	if err == nil {
 		return s.Detach(ctx, a)
 	}
+	if _, ok := s.Store.Sibling(id); ok {
+		return s.Store.remove(id) // the interface goes with the attachment that made it
+	}
 	if !errors.Is(err, fs.ErrNotExist) {
 		log.Printf("unplugging without the sandbox's file: %v", err)
 	}

@@ -78,6 +78,10 @@ func (s Sandboxes) Detach(ctx context.Context, a Attachment) error {
 func (s Sandboxes) Check(ctx context.Context, id AttachmentID, netns string) error {
 	a, err := s.Store.Get(id)
 	if errors.Is(err, fs.ErrNotExist) {
+		first, _ := s.Store.Sibling(id)
+		if i := slices.IndexFunc(first.Ports, func(p Port) bool { return p.Name == id.IfName }); i >= 0 {
+			return s.Wiring.Check(ctx, netns, first.Ports[i])
+		}
 		return types.NewError(types.ErrUnknownContainer, fmt.Sprintf("container %s has no %s", id.ContainerID, id.IfName), "")
 	}
 	problems := []error{err}

@@ -55,6 +55,18 @@ func (s Store) Create(a Attachment) error {
 // Get is [fs.ErrNotExist] for an unknown attachment.
 func (s Store) Get(id AttachmentID) (Attachment, error) { return readAttachment(s.path(id)) }
 
+// Sibling finds an attachment of the same container under another interface name, in any network's store.
+func (s Store) Sibling(id AttachmentID) (Attachment, bool) {
+	parent := filepath.Dir(s.Dir)
+	files, _ := fs.Glob(os.DirFS(parent), "*/"+id.ContainerID+":*.json")
+	for _, file := range files {
+		if a, err := readAttachment(filepath.Join(parent, file)); err == nil && a.ID.IfName != id.IfName {
+			return a, true
+		}
+	}
+	return Attachment{}, false
+}
+
 func readAttachment(path string) (a Attachment, err error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
