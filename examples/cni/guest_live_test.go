@@ -24,7 +24,9 @@ func TestLiveGuestsPodsReachABareMetalPodThroughTheirSubports(t *testing.T) {
 	livetest.New(t).RequireGuests()
 	l := newLab(t, nil)
 	vm := l.UnpluggedVM(l.Host(0), "")
-	g := l.boot(vm)
+	tests := filepath.Join(l.path, "tests")
+	l.build("test", "-c", "-tags=live", "-o", tests, "./internal/plugin")
+	g := l.boot(vm, tests)
 	metal := l.host(2)
 	l.startController()
 	server := metal.start(l.Pod(l.namespace, metal.name))
@@ -59,18 +61,23 @@ type guest struct {
 	name string
 }
 
-// boot starts a VM that has the plugin, its configuration, and its tests.
-func (l *lab) boot(vm livetest.VM) *guest {
+// boot starts a VM that has the plugin, its configuration, and more programs.
+func (l *lab) boot(vm livetest.VM, programs ...string) *guest {
 	name, root := l.VMNode(l.Name, vm.IP).Name, l.t.TempDir()
-	require.NoError(l.t, os.Link(filepath.Join(l.path, "portpool"), filepath.Join(root, "portpool")))
-	output, err := exec.Command("go", "test", "-c", "-tags=live", "-o", filepath.Join(root, "tests"), "./internal/plugin").CombinedOutput()
+	output, err := exec.Command("cp", append(programs, filepath.Join(l.path, "portpool"), root)...).CombinedOutput()
 	require.NoError(l.t, err, "%s", output)
-	config, err := json.Marshal(settings{
-		"cniVersion": "1.0.0", "name": "pods", "type": "portpool", "kubeconfig": "/kubeconfig", "trunkInterface": "eth0",
-	})
-	require.NoError(l.t, err)
-	require.NoError(l.t, os.WriteFile(filepath.Join(root, "cni.json"), config, 0o600))
-	require.NoError(l.t, clientcmd.WriteToFile(l.guestKubeconfig(name), filepath.Join(root, "kubeconfig")))
+	entry := settings{"cniVersion": "1.0.0", "name": "pods", "type": "portpool", "kubeconfig": "/kubeconfig", "trunkInterface": "eth0"}
+	for file, content := range map[string]settings{"cni.json": entry, "list.json": {"cniVersion": "1.0.0", "name": "pods", "plugins": []settings{entry}}} {
+		text, err := json.Marshal(content)
+		require.NoError(l.t, err)
+		require.NoError(l.t, os.WriteFile(filepath.Join(root, file), text, 0o600))
+	}
+	kubeconfig := l.guestKubeconfig(name)
+	require.NoError(l.t, clientcmd.WriteToFile(kubeconfig, filepath.Join(root, "kubeconfig")))
+	for _, user := range kubeconfig.AuthInfos {
+		user.Impersonate, user.ImpersonateGroups = "system:kube-proxy", nil
+	}
+	require.NoError(l.t, clientcmd.WriteToFile(kubeconfig, filepath.Join(root, "kube-proxy.conf")))
 
 	g := &guest{Guest: l.Boot(vm.ParentPortID, root), name: name}
 	l.AwaitStatus(vm.ParentPortID, "ACTIVE")

@@ -47,12 +47,16 @@ type lab struct {
 
 func newLab(t testing.TB, subnetSettings map[string]any) *lab {
 	l := &lab{Cluster: labtest.New(t), t: t, ca: testca.New(t), path: t.TempDir()}
-	output, err := exec.Command("go", "build", "-o", filepath.Join(l.path, "portpool")).CombinedOutput()
-	require.NoError(t, err, "%s", output)
+	l.build("build", "-o", filepath.Join(l.path, "portpool"))
 	l.Apply("node-rbac.yaml")
 	l.subnet = l.Subnet(l.Network().ID, "10.50.0.0/24", subnetSettings)
 	l.open, l.namespace, l.rpcAddress = l.OpenGroup(), l.Namespace(), l.FreeAddress()
 	return l
+}
+
+func (l *lab) build(args ...string) {
+	output, err := exec.Command("go", args...).CombinedOutput()
+	require.NoError(l.t, err, "%s", output)
 }
 
 // startController makes no ports ahead unless flags say so, since each takes time to delete.

@@ -7,6 +7,9 @@ rules:
   - apiGroups: [portpool.portpool.github.io]
     resources: [podports, nodegateways]
     verbs: [list, watch]
+  - apiGroups: [""] # a kubelet may anyway
+    resources: [services]
+    verbs: [list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

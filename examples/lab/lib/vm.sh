@@ -1,13 +1,16 @@
 # shellcheck shell=bash
 # A real VM on a port: Debian's kernel and BusyBox under QEMU, in emulation.
 
-readonly VM_PACKAGES=(qemu-system-x86 busybox-static kmod)
+readonly VM_PACKAGES=(qemu-system-x86 busybox-static kmod nftables)
 readonly VM_KERNEL=linux-image-cloud-amd64
-readonly VM_MODULES=(virtio_pci virtio_net 8021q veth)
+readonly VM_MODULES=(crc32c_generic virtio_pci virtio_net 8021q veth macvlan
+  nft_{chain_nat,ct,fib_inet,masq,nat,numgen,reject_inet} nf_conntrack_netlink)
 # Where a VM reaches the lab's Kubernetes API, through its second NIC.
 readonly VM_KUBE_ADDRESS=10.0.2.100:6443
 
-vm_installed() { [[ -f $LAB_TOOLS/vm/vmlinuz ]] && debs_installed / "${VM_PACKAGES[@]}"; }
+vm_installed() {
+  [[ -f $LAB_TOOLS/vm/asked && $(<"$LAB_TOOLS/vm/asked") == "${VM_MODULES[*]}" ]] && debs_installed / "${VM_PACKAGES[@]}"
+}
 
 # The kernel's package is only unpacked: installing it would change how the machine boots.
 install_vm() (
@@ -29,6 +32,7 @@ install_vm() (
     awk '$1 == "insmod" && !seen[$2]++ { print 100 + NR, $2 }' |
     while read -r number file; do cp "$file" "$LAB_TOOLS/vm/modules/$number-${file##*/}"; done
   mv "boot/vmlinuz-$version" "$LAB_TOOLS/vm/vmlinuz"
+  echo "${VM_MODULES[*]}" >"$LAB_TOOLS/vm/asked"
 )
 
 # pack_vm ROOT FILES: prints an initramfs, which it puts together in ROOT.
@@ -39,7 +43,7 @@ pack_vm() {
   cp -r "$LAB_TOOLS/vm/modules" "$1/"
   install "$HERE/lib/vm-init" "$1/init"
   # BusyBox's own ip knows no named namespaces.
-  cp "$(command -v ip)" "$1/usr/local/bin/"
+  cp "$(command -v ip)" "$(command -v nft)" "$1/usr/local/bin/"
   cp -rT "$2" "$1"
   readarray -t programs < <(find "$1" -type f -executable)
   for program in "${programs[@]}"; do

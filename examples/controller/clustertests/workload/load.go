@@ -24,7 +24,9 @@ var holding bool
 func hold(target string) {
 	var dialled atomic.Bool
 	holding = true
-	http.DefaultTransport.(*http.Transport).DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+	transport := http.DefaultTransport.(*http.Transport)
+	transport.ForceAttemptHTTP2 = false // the API server hangs up on an anonymous client that uses it
+	transport.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
 		if dialled.Load() {
 			return nil, errors.New("the connection was cut")
 		}
