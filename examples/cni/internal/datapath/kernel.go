@@ -28,7 +28,7 @@ type family struct {
 	// Keyword and Type are its names in nftables.
 	Keyword, Type string
 	number        int
-	// farEnd stands for the other end of a pod's link, where nobody has an address.
+	// farEnd is the next hop on a pod's link. Nobody has that address.
 	farEnd netip.Addr
 }
 

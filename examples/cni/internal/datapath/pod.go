@@ -3,6 +3,7 @@ package datapath
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/netip"
 
 	"github.com/containernetworking/plugins/pkg/netlinksafe"
@@ -52,7 +53,7 @@ func (p Plan) Apply(ctx context.Context, a wiring.Attachment) error {
 			return err
 		}
 		// The rules come first, so that they see the connections that the routes must spare.
-		if err := errors.Join(forward(main), raise(link), nft(ctx, rules)); err != nil {
+		if err := errors.Join(forward(main), raise(link), borrowAddresses(link, main), nft(ctx, rules)); err != nil {
 			return err
 		}
 		routes := p.kernelRoutes(main, port, link)
@@ -80,6 +81,17 @@ func forward(main wiring.Port) error {
 		settings = append(settings, "ipv6/conf/"+linkInPod+"/disable_ipv6=0", "ipv6/conf/all/forwarding=1")
 	}
 	return setSysctls(settings...)
+}
+
+// borrowAddresses repeats the port's addresses on the link. A sidecar's redirect drops what comes in on an interface without one.
+func borrowAddresses(link netlink.Link, main wiring.Port) error {
+	for _, address := range main.Addresses {
+		addr := &netlink.Addr{IPNet: wiring.IPNet(Alone(address.Prefix.Addr())), Flags: unix.IFA_F_NODAD | unix.IFA_F_NOPREFIXROUTE}
+		if err := netlink.AddrReplace(link, addr); err != nil {
+			return fmt.Errorf("add address %s to %s: %w", addr.IP, linkInPod, err)
+		}
+	}
+	return nil
 }
 
 func addPodRules(f family) error {
