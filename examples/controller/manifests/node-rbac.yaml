@@ -7,7 +7,7 @@ rules:
   - apiGroups: [portpool.portpool.github.io]
     resources: [podports, nodegateways]
     verbs: [list, watch]
-  - apiGroups: [""] # a kubelet may anyway
+  - apiGroups: [""] # as a kubelet may anyway
     resources: [services]
     verbs: [list, watch]
 ---

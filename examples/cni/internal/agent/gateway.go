@@ -101,7 +101,10 @@ func (g gateway) ensure(ctx context.Context, a wiring.Attachment) error {
 	if broken == nil || ctx.Err() != nil {
 		return ctx.Err()
 	}
-	log.Printf("plugging %s: %v", a.ID.IfName, broken)
+	if _, err := g.own.Store.Get(a.ID); err == nil {
+		log.Printf("%s is broken: %v", a.ID.IfName, broken)
+	}
+	log.Printf("plugging %s", a.ID.IfName)
 	if err := errors.Join(g.own.Detach(ctx, a), g.pods.EvictRivals(ctx, a)); err != nil {
 		return err
 	}

@@ -28,8 +28,8 @@ type family struct {
 	// Keyword and Type are its names in nftables.
 	Keyword, Type string
 	number        int
-	// farEnd is the next hop on a pod's link. Nobody has that address.
-	farEnd netip.Addr
+	// FarEnd is the next hop on a pod's link. Nobody has that address.
+	FarEnd netip.Addr
 }
 
 var (
@@ -38,9 +38,9 @@ var (
 	families = []family{ipv4, ipv6}
 )
 
-func (f family) has(address netip.Addr) bool { return address.BitLen() == f.farEnd.BitLen() }
+func (f family) has(address netip.Addr) bool { return address.BitLen() == f.FarEnd.BitLen() }
 
-func (f family) everywhere() netip.Prefix { return netip.PrefixFrom(f.farEnd, 0).Masked() }
+func (f family) everywhere() netip.Prefix { return netip.PrefixFrom(f.FarEnd, 0).Masked() }
 
 func (f family) prefixes(all []netip.Prefix) []netip.Prefix {
 	return slices.DeleteFunc(slices.Clone(all), func(p netip.Prefix) bool { return !f.has(p.Addr()) })

@@ -68,7 +68,7 @@ func Link(a wiring.Attachment) error {
 	// Whatever comes in on the link and is not for the node itself can only go back.
 	back := firstLinkTable + link.Attrs().Index
 	for _, f := range familiesOf(main) {
-		routes := []netlink.Route{via(back, f.everywhere(), link, f.farEnd)}
+		routes := []netlink.Route{via(back, f.everywhere(), link, f.FarEnd)}
 		for _, address := range f.addresses(main.Addresses) {
 			routes = append(routes, direct(linksTable, Alone(address), link))
 		}

@@ -118,7 +118,7 @@ func (p Plan) kernelRoutes(main wiring.Port, port, link netlink.Link) (routes []
 			nodeTable: {f.everywhere()}, servicesTable: p.services, maybeServicesTable: p.maybeServices,
 		} {
 			for _, prefix := range f.prefixes(prefixes) {
-				route := via(table, prefix, link, f.farEnd)
+				route := via(table, prefix, link, f.FarEnd)
 				route.Src = f.addresses(main.Addresses)[0].AsSlice()
 				routes = append(routes, route)
 			}
