@@ -7,19 +7,16 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
-	"net/netip"
+	"io/fs"
 	"os"
-	"slices"
 	"time"
 
 	"github.com/containernetworking/cni/pkg/skel"
 	"github.com/containernetworking/cni/pkg/types"
-	current "github.com/containernetworking/cni/pkg/types/100"
 	cniversion "github.com/containernetworking/cni/pkg/version"
+	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/tokens"
 
 	"github.com/portpool/portpool/drivers/cloud"
 	"github.com/portpool/portpool/pool"
@@ -29,126 +26,88 @@ import (
 // timeout starts once a run has the lock.
 const timeout = time.Minute
 
-type config struct {
-	types.PluginConf
-
-	IPAM struct {
-		ID      string   `json:"id"`
-		Cloud   string   `json:"cloud"`
-		Subnets []string `json:"subnets"`
-		LockDir string   `json:"lockDir"`
-	} `json:"ipam"`
-}
-
 func main() {
 	if len(os.Args) == 2 && os.Args[1] == "--version" {
 		version.Print(os.Stdout, "portpool-ipam")
 		return
 	}
-	skel.PluginMainFuncs(skel.CNIFuncs{Add: command(add), Del: command(del), Check: command(check), GC: command(gc)},
+	skel.PluginMainFuncs(skel.CNIFuncs{Add: command(add), Del: del, Check: command(check), GC: command(gc)},
 		cniversion.PluginSupports("0.3.0", "0.3.1", "0.4.0", "1.0.0", "1.1.0"),
 		"portpool-ipam is a CNI IPAM plugin that takes addresses from a pool of Neutron ports; see docs/cni.md.")
 }
 
-// An operation is the one call of a run.
-type operation func(ctx context.Context, pools *pool.Manager, conf *config, owner string) error
+// call is one run of the plugin.
+type call struct {
+	*config
+	args      *skel.CmdArgs
+	projectID string
+}
+
+// An operation is what a run does with its Manager.
+type operation func(context.Context, *pool.Manager, call) error
+
+// errRefused marks a mistake in the configuration, with which no address can have been given.
+var errRefused = errors.New("invalid network configuration")
 
 func command(do operation) func(*skel.CmdArgs) error {
 	return func(args *skel.CmdArgs) error {
-		conf := &config{}
-		conf.IPAM.LockDir = "/run/portpool"
-		if err := json.Unmarshal(args.StdinData, conf); err != nil {
-			return types.NewError(types.ErrDecodingFailure, "cannot read the network configuration", err.Error())
-		}
-		if conf.IPAM.ID == "" || len(conf.IPAM.Subnets) == 0 {
-			return types.NewError(types.ErrInvalidNetworkConfig, "ipam needs an id and subnets", "")
-		}
-		lockFile, err := lock(conf.IPAM.LockDir, conf.IPAM.ID)
-		if err != nil {
-			return fmt.Errorf("take the lock: %w", err)
-		}
-		defer lockFile.Close()
-
-		ctx, cancel := context.WithTimeout(context.Background(), timeout)
-		defer cancel()
-		client, err := cloud.Connect(ctx, conf.IPAM.Cloud)
-		if err == nil {
-			err = noteRun(lockFile, func(quietSince time.Time) error {
-				return withManager(ctx, client, conf.IPAM.ID, quietSince, func(pools *pool.Manager) error {
-					return do(ctx, pools, conf, ownerOf(args.ContainerID, args.IfName))
-				})
-			})
-		}
-		if errors.Is(err, context.DeadlineExceeded) {
+		switch err := run(args, do); {
+		case errors.Is(err, errRefused):
+			return types.NewError(types.ErrInvalidNetworkConfig, err.Error(), "")
+		case errors.Is(err, context.DeadlineExceeded):
 			return types.NewError(types.ErrTryAgainLater, "OpenStack took too long", err.Error())
+		default:
+			return err
 		}
-		return err
 	}
 }
 
-func ownerOf(containerID, ifName string) string { return containerID + "/" + ifName }
+// del succeeds for a configuration that ADD refuses, because a runtime repeats it until it does.
+func del(args *skel.CmdArgs) error {
+	err := command(release)(args)
+	if coded, ok := errors.AsType[*types.Error](err); ok && coded.Code == types.ErrInvalidNetworkConfig {
+		fmt.Fprintln(os.Stderr, "nothing to release:", err)
+		return nil
+	}
+	return err
+}
 
-func add(ctx context.Context, pools *pool.Manager, conf *config, owner string) error {
-	lease, err := pools.Acquire(ctx, pool.Request{Owner: owner, Spec: pool.Spec{SubnetIDs: conf.IPAM.Subnets}})
+func run(args *skel.CmdArgs, do operation) error {
+	conf, err := parseConfig(args.StdinData)
+	if err != nil {
+		return fmt.Errorf("%w: %w", errRefused, err)
+	}
+	credentials, err := cloud.Load(conf.IPAM.Cloud)
+	if err != nil {
+		// Credentials that an earlier run had may come back, and DEL must wait for them.
+		_, unreadable := errors.AsType[*fs.PathError](err)
+		if _, unused := os.Stat(lockPath(conf.IPAM.LockDir, conf.IPAM.ID)); unused == nil && (unreadable || errors.Is(err, cloud.ErrNoCredentials)) {
+			return err
+		}
+		return fmt.Errorf("%w: %w", errRefused, err)
+	}
+	lockFile, err := lock(conf.IPAM.LockDir, conf.IPAM.ID)
+	if err != nil {
+		return fmt.Errorf("take the lock: %w", err)
+	}
+	defer lockFile.Close()
+
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	client, err := cloud.ConnectFunc(ctx, func() (cloud.Credentials, error) { return credentials, nil })
 	if err != nil {
 		return err
 	}
-	return types.PrintResult(resultOf(lease.Port), conf.CNIVersion)
-}
-
-func del(ctx context.Context, pools *pool.Manager, _ *config, owner string) error {
-	return pools.Release(ctx, owner)
-}
-
-func check(ctx context.Context, pools *pool.Manager, _ *config, owner string) error {
-	select {
-	case <-pools.Ready():
-	case <-ctx.Done():
-		return errors.Join(ctx.Err(), pools.Stats().RecoveryErr)
-	}
-	if _, ok := pools.Lookup(owner); !ok {
-		return types.NewError(types.ErrUnknownContainer, owner+" has no port", "")
-	}
-	return nil
-}
-
-func gc(ctx context.Context, pools *pool.Manager, conf *config, _ string) error {
-	var live []string
-	for _, attachment := range conf.ValidAttachments {
-		live = append(live, ownerOf(attachment.ContainerID, attachment.IfName))
-	}
-	_, err := pools.Prune(ctx, func(context.Context) ([]string, error) { return live, nil })
-	if !errors.Is(err, pool.ErrNotReady) || len(live) == 0 {
-		return err
-	}
-	// The brake is on, as after a reboot. The runtime knows its containers, and nobody else can confirm their loss.
-	for _, lease := range pools.Snapshot().Leases {
-		if !slices.Contains(live, lease.Owner) {
-			if err := pools.Release(ctx, lease.Owner); err != nil {
-				return err
-			}
+	c := call{config: conf, args: args}
+	// On a shared network, the default would be the network's project, where a member can make no port.
+	if login, ok := client.GetAuthResult().(interface {
+		ExtractProject() (*tokens.Project, error)
+	}); ok {
+		if project, _ := login.ExtractProject(); project != nil {
+			c.projectID = project.ID
 		}
 	}
-	return nil
-}
-
-func resultOf(port pool.Port) *current.Result {
-	result := &current.Result{CNIVersion: current.ImplementedSpecVersion}
-	for _, address := range port.Addresses {
-		result.IPs = append(result.IPs, &current.IPConfig{Address: ipNet(address.Prefix), Gateway: address.Gateway.AsSlice()})
-		if address.Gateway.IsValid() {
-			result.Routes = append(result.Routes, &types.Route{Dst: ipNet(netip.PrefixFrom(address.Gateway, 0).Masked())})
-		}
-		for _, route := range address.Routes {
-			result.Routes = append(result.Routes, &types.Route{Dst: ipNet(route.Destination), GW: route.NextHop.AsSlice()})
-		}
-		for _, server := range address.DNS {
-			result.DNS.Nameservers = append(result.DNS.Nameservers, server.String())
-		}
-	}
-	return result
-}
-
-func ipNet(prefix netip.Prefix) net.IPNet {
-	return net.IPNet{IP: prefix.Addr().AsSlice(), Mask: net.CIDRMask(prefix.Bits(), prefix.Addr().BitLen())}
+	return noteRun(lockFile, func(quietSince time.Time) error {
+		return withManager(ctx, client, conf.IPAM.ID, quietSince, func(pools *pool.Manager) error { return do(ctx, pools, c) })
+	})
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net/url"
 	"os"
@@ -17,13 +18,15 @@ import (
 	"github.com/portpool/portpool/pool"
 )
 
+func lockPath(dir, id string) string { return filepath.Join(dir, url.PathEscape(id)+".lock") }
+
 // lock blocks until no other run has the id, since two Managers would hand out
 // the same ports. Closing the file, or the death of the process, unlocks it.
 func lock(dir, id string) (*os.File, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	file, err := os.OpenFile(filepath.Join(dir, url.PathEscape(id)+".lock"), os.O_CREATE|os.O_RDWR, 0o600)
+	file, err := os.OpenFile(lockPath(dir, id), os.O_CREATE|os.O_RDWR, 0o600)
 	if err != nil {
 		return nil, err
 	}
@@ -41,7 +44,7 @@ func withManager(ctx context.Context, client *gophercloud.ServiceClient, id stri
 	cfg.Logger = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
 	pools, err := neutron.New(client, cfg, neutron.WithoutBinding())
 	if err != nil {
-		return err
+		return fmt.Errorf("%w: %w", errRefused, err)
 	}
 	// It outlasts ctx, so that a call which runs out of time can say what held it up.
 	ctx, stop := context.WithCancel(context.WithoutCancel(ctx))

@@ -1,13 +1,16 @@
 package main
 
 import (
+	"encoding/json"
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/containernetworking/cni/pkg/skel"
 	"github.com/containernetworking/cni/pkg/types"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -48,8 +51,20 @@ func (s site) add(owner string) (portID string) {
 	return portID
 }
 
-func (s site) del(owner string) {
-	s.run(func(pools *pool.Manager) error { return del(s.t.Context(), pools, nil, owner) })
+// call is for the network "storage", about an attachment such as "web/eth0". It lists the containers that GC must spare.
+func (s site) call(attachment string, valid ...string) call {
+	list := []types.GCAttachment{}
+	for _, container := range valid {
+		list = append(list, types.GCAttachment{ContainerID: container, IfName: "eth0"})
+	}
+	text, err := json.Marshal(map[string]any{"cni.dev/valid-attachments": list})
+	require.NoError(s.t, err)
+	container, ifName, _ := strings.Cut(attachment, "/")
+	return call{config: &config{Name: "storage", IPAM: ipam{Subnets: s.spec.SubnetIDs}}, args: &skel.CmdArgs{ContainerID: container, IfName: ifName, StdinData: text}}
+}
+
+func (s site) del(attachment string) {
+	s.run(func(pools *pool.Manager) error { return release(s.t.Context(), pools, s.call(attachment)) })
 }
 
 func TestRunsOfOneCallEachReusePorts(t *testing.T) {
@@ -60,7 +75,7 @@ func TestRunsOfOneCallEachReusePorts(t *testing.T) {
 				s := newSite(t)
 				released := map[string]time.Time{}
 				for i := range 40 {
-					owner, began := fmt.Sprint("container-", i), time.Now()
+					owner, began := fmt.Sprint("container-", i, "/eth0"), time.Now()
 					port := s.add(owner)
 					assert.Greater(t, time.Since(released[port]), coolDown, "%s got a port that had not rested", owner)
 					if pause > coolDown {
@@ -89,12 +104,18 @@ func TestLeasesOutliveTheirRunUntilCollected(t *testing.T) {
 		assert.NotEqual(t, kept, lost)
 		assert.Equal(t, kept, s.add("kept/eth0"))
 
-		conf := &config{}
-		conf.ValidAttachments = append(conf.ValidAttachments, types.GCAttachment{ContainerID: "kept", IfName: "eth0"})
-		s.run(func(pools *pool.Manager) error { return gc(t.Context(), pools, conf, "") })
+		s.add("storage:named/eth0")
+		s.add("backup:on-the-same-subnet/eth0")
+		elsewhere := s
+		elsewhere.spec.SubnetIDs = []string{s.AddNetwork(neutronfake.NetworkOpts{CIDRs: []string{"10.1.0.0/24"}}).Subnets[0].ID}
+		elsewhere.add("unnamed/eth0")
+
+		s.run(func(pools *pool.Manager) error { return gc(t.Context(), pools, s.call("", "kept")) })
 		s.run(func(pools *pool.Manager) error {
-			assert.ErrorContains(t, check(t.Context(), pools, conf, "lost/eth0"), "has no port")
-			return check(t.Context(), pools, conf, "kept/eth0")
+			assert.ErrorContains(t, check(t.Context(), pools, s.call("lost/eth0")), "has no port")
+			assert.Error(t, check(t.Context(), pools, s.call("named/eth0")))
+			assert.Len(t, pools.Snapshot().Leases, 3, "other networks keep theirs")
+			return check(t.Context(), pools, s.call("kept/eth0"))
 		})
 	})
 }
@@ -105,14 +126,12 @@ func TestGCAfterARebootBelievesOnlyAListWithContainers(t *testing.T) {
 		for i := range 13 {
 			s.add(fmt.Sprint(i, "/eth0"))
 		}
-		conf := &config{}
 		s.run(func(pools *pool.Manager) error {
-			assert.ErrorIs(t, gc(t.Context(), pools, conf, ""), pool.ErrNotReady)
+			assert.ErrorIs(t, gc(t.Context(), pools, s.call("")), pool.ErrNotReady)
 			assert.Len(t, pools.Snapshot().Leases, 13)
-			conf.ValidAttachments = append(conf.ValidAttachments, types.GCAttachment{ContainerID: "12", IfName: "eth0"})
-			assert.NoError(t, gc(t.Context(), pools, conf, ""))
+			assert.NoError(t, gc(t.Context(), pools, s.call("", "12")))
 			assert.Len(t, pools.Snapshot().Leases, 1)
-			return check(t.Context(), pools, conf, "12/eth0")
+			return check(t.Context(), pools, s.call("12/eth0"))
 		})
 	})
 }
