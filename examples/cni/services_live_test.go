@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -86,6 +87,24 @@ func callServicesFromGuest(t *testing.T, driver string) {
 		seenAs(addressOf(caller), inPod, vm.IP, service.Spec.Ports[0].NodePort)
 	}
 	g.MustRun("/workload get http://" + addressOf(server) + ":8080")
+
+	const limit = 400_000 // bytes a second
+	for _, direction := range []string{"ingress", "egress"} {
+		limited := l.Pod(l.namespace, g.name)
+		g.MustRun(fmt.Sprintf(`cp /cni.json /plain; sed -i 's/^{/{"runtimeConfig": {"bandwidth": {"%sRate": %d, "%[1]sBurst": 4294967295}}, /' /cni.json`, direction, 8*limit))
+		g.MustRun("ip netns add " + limited.Name)
+		g.cni("ADD", limited)
+		g.MustRun("mv /plain /cni.json; ip netns exec " + limited.Name + " /workload serve >/limited.log 2>&1 &")
+		seenAs(addressOf(caller), inPod, addressOf(limited), 8080)
+		from, target := limited, addressOf(server)
+		if direction == "egress" {
+			from, target = caller, addressOf(limited)
+		}
+		rate, err := strconv.ParseFloat(strings.TrimSpace(g.MustRun("ip netns exec "+from.Name+" /workload pull http://"+target+":8080/bulk")), 64)
+		require.NoError(t, err)
+		assert.Less(t, rate, 1.5*limit, direction)
+		t.Logf("%s: %.0f bytes a second", direction, rate)
+	}
 
 	l.Await("the node has its inlet", func() bool {
 		_, err := g.Run("grep -q ppin /var/lib/cni/portpool/pods/gateway/table")

@@ -19,6 +19,7 @@ import (
 
 func (c *controller) addPool(context.Context) (err error) {
 	poolMetrics := poolmetrics.New()
+	c.conf.Pool.PortName = "portpool" // a port keeps it while a pod has it
 	c.conf.Pool.Held = c.holdings.all
 	c.conf.Pool.OnEvent = func(e pool.Event) {
 		poolMetrics.Observe(e)

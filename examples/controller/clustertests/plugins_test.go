@@ -46,7 +46,8 @@ func TestLiveKubeletABandwidthLimitHolds(t *testing.T) {
 	n.awaitAnswer(limited, "http://web")
 
 	require.Greater(t, n.measure(free, "pull", "http://web/bulk"), 3*limit, "the lab is too slow to tell")
-	t.Log(n.inPod(limited, "true"), n.on("node-1", "tc qdisc | grep tbf"))
+	// containerd allows a first burst of hundreds of megabytes.
+	n.await("the limit holds", func() bool { return n.measure(limited, "pull", "http://web/bulk") < 1.2*limit })
 	assert.Less(t, n.measure(limited, "pull", "http://web/bulk"), 1.2*limit)
 }
 

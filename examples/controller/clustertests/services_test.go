@@ -131,6 +131,8 @@ func TestLiveKubeletANodesLostPortIsReplaced(t *testing.T) {
 	n.web("node-1", 1)
 	client, calls := n.start("client", "node-2", "serve"), n.caller("calls", "node-2", "udp://web:80")
 	lost := n.gateways("node-2")[0].PortID
+	assert.Contains(t, n.Port(lost).Name, "portpool node node-2")
+	assert.Equal(t, "portpool", n.Port(n.portOf(client)).Name)
 	changes, err := n.api.Watch(n.ctx, &corev1.NodeList{})
 	require.NoError(t, err)
 	defer changes.Stop()

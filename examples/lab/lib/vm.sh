@@ -3,7 +3,7 @@
 
 readonly VM_PACKAGES=(qemu-system-x86 busybox-static kmod nftables)
 readonly VM_KERNEL=linux-image-cloud-amd64
-readonly VM_MODULES=(crc32c_generic virtio_pci virtio_net 8021q veth macvlan
+readonly VM_MODULES=(crc32c_generic virtio_pci virtio_net 8021q veth macvlan ifb sch_{tbf,ingress} cls_u32 act_mirred
   nft_{chain_nat,ct,fib_inet,masq,nat,numgen,reject_ipv4,reject_ipv6} nf_conntrack_netlink)
 # Where a VM reaches the lab's Kubernetes API, through its second NIC.
 readonly VM_KUBE_ADDRESS=10.0.2.100:6443

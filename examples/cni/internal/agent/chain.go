@@ -39,7 +39,11 @@ func (i *installation) installConfig(trunkInterface string) error {
 		entries[0]["trunkInterface"] = trunkInterface
 	}
 	for _, plugin := range referencePlugins {
-		if _, shipped := i.programs[installedName(plugin.name)]; shipped && !i.declares(plugin.capability) {
+		switch _, shipped := i.programs[installedName(plugin.name)]; {
+		case i.declares(plugin.capability):
+		case plugin.capability == "bandwidth" && trunkInterface != "":
+			entries[0]["capabilities"] = object{plugin.capability: true} // the reference plugin needs a veth
+		case shipped:
 			entries = append(entries, object{"type": installedName(plugin.name), "capabilities": object{plugin.capability: true}})
 		}
 	}

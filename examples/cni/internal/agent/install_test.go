@@ -40,6 +40,7 @@ func TestTheInstalledConfigurationIsTheOperatorsWithTheNodesOwnFields(t *testing
 	require.NoError(t, err)
 	assert.Equal(t, []string{"node-1", "ens3", "/etc/kubernetes/kubelet.conf"}, []string{c.NodeName, c.TrunkInterface, c.Kubeconfig})
 	assert.True(t, c.Gateway)
+	assert.True(t, c.Capabilities["bandwidth"], "on a VM, the plugin limits it itself")
 }
 
 func TestAConfigurationThatThePluginWouldRefuseIsNotInstalled(t *testing.T) {

@@ -38,6 +38,10 @@ type Config struct {
 	LocalStatus    bool               `json:"localStatus"`
 	NodeName       string             `json:"nodeName"`
 	Gateway        bool               `json:"gateway"`
+
+	RuntimeConfig struct {
+		Bandwidth wiring.Bandwidth `json:"bandwidth"`
+	} `json:"runtimeConfig"`
 }
 
 // Controller says how to reach the controller directly.

@@ -81,7 +81,10 @@ func add(ctx context.Context, c *config.Config, args *skel.CmdArgs) error {
 	}
 	ctx, cancel := whilePodExists(ctx, c, pod)
 	defer cancel()
-	p := plugin{Sandboxes: c.Pods(), source: sourceOf(c), wait: c.Wait, localStatus: c.LocalStatus, wishes: wishes}
+	p := plugin{
+		Sandboxes: c.Pods(), source: sourceOf(c), wait: c.Wait, localStatus: c.LocalStatus,
+		wishes: wishes, bandwidth: c.RuntimeConfig.Bandwidth,
+	}
 	if c.Gateway {
 		p.route = func(ctx context.Context, a wiring.Attachment) error {
 			return datapath.Join(ctx, p.Store, c.Gateways().Store, a)

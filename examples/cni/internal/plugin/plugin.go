@@ -30,6 +30,7 @@ type plugin struct {
 	// localStatus takes the switch's word that an OVN port works, rather than Neutron's.
 	localStatus bool
 	wishes      cnispec.Wishes
+	bandwidth   wiring.Bandwidth
 	// route, if set, sends a plugged pod's traffic for Services through the node.
 	route func(context.Context, wiring.Attachment) error
 }
@@ -102,6 +103,9 @@ func (p plugin) attach(ctx context.Context, a wiring.Attachment, record *v1.PodP
 		if err := p.Wiring.Plug(ctx, a.Netns, port); err != nil {
 			return fmt.Errorf("plug %s (port %s): %w", port.Name, port.ID, err)
 		}
+	}
+	if err := p.bandwidth.Shape(a.Netns, a.Ports[0].Name); err != nil {
+		return err
 	}
 	if p.route != nil {
 		if err := p.route(ctx, a); err != nil {

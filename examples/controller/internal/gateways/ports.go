@@ -79,7 +79,10 @@ func (p *provision) acquire(ctx context.Context, list *[]v1.Interface, name stri
 			recorded = iface
 		}
 	}
-	request := pool.Request{Owner: owner(p.node.Name, name), Spec: spec, Attributes: &pool.Attributes{}, Verify: p.isUnlisted(recorded.PortID)}
+	request := pool.Request{
+		Owner: owner(p.node.Name, name), Spec: spec, Verify: p.isUnlisted(recorded.PortID),
+		Attributes: &pool.Attributes{Name: fmt.Sprintf("portpool node %.200s %s", p.node.Name, name)},
+	}
 	if p.isFiltered(spec) {
 		// The port answers in others' names, which Neutron would otherwise drop as spoofing.
 		for _, prefix := range p.pairs {

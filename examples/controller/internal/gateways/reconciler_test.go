@@ -123,6 +123,7 @@ func TestANodesPortMayAnswerForServicesNodesAndTheAPIServer(t *testing.T) {
 		})
 		port := h.onlyPort("node-1")
 		assert.Equal(t, "node-1", port.Host)
+		assert.Contains(t, port.Name, "portpool node node-1 ppgw")
 		assert.Equal(t, []string{h.Group}, port.SecurityGroupIDs)
 		assert.Len(t, port.AddressPairs, 3)
 		spec := h.record("node-1")
