@@ -212,10 +212,8 @@ func (im *importer) bringBack(c *claim, seen *Observation, found *comparison) {
 // has cut its port off, and repairs what the Manager itself wrote to it.
 func (im *importer) takeInLeased(c *claim, seen *Observation, found *comparison) {
 	p := c.port
-	if c.unseen && !found.dry {
-		im.observe(p, seen)
-		c.unseen = false
-		p.writes.Set(portstate.Groups, false)
+	if im.mayBeOutdated(c) && !found.dry && (c.unseen || seen.Defect == nil) {
+		im.catchUp(c, seen)
 	}
 	switch {
 	case errors.Is(seen.Defect, ErrNotReady):

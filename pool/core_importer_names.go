@@ -53,7 +53,8 @@ func (im *importer) findEarlierLease(a *pendingAcquire) operation {
 	return func(done func(error)) {
 		owner, own, began := a.claim.owner, a.claim.port, im.now
 		pages := &pagedList{query: PageQuery{Query: Query{MarkID: im.cfg.ID, Driver: a.asked.driver}, Name: owner}}
-		im.listPages(routeFor(sched.Interactive, opList, own.spec), pages, &a.future, func(err error) {
+		// The listing is no caller's own, since the acquire may outlast the one that began it.
+		im.listPages(routeFor(sched.Interactive, opList, own.spec), pages, nil, func(err error) {
 			if err != nil || a.done {
 				done(err)
 				return
@@ -62,14 +63,22 @@ func (im *importer) findEarlierLease(a *pendingAcquire) operation {
 				done(errReadsLag)
 				return
 			}
-			if i := slices.IndexFunc(pages.found.ports, func(seen *Observation) bool { return im.isUnseenLease(owner, seen, began) }); i >= 0 {
-				earlier := pages.found.ports[i]
-				if holder := im.holderOf(earlier.Port.ID); holder != nil {
-					im.supersede(holder, earlier.Port.ID)
-				}
-				im.takeName(earlier, &comparison{})
+			i := slices.IndexFunc(pages.found.ports, func(seen *Observation) bool { return im.isUnseenLease(owner, seen, began) })
+			if i < 0 {
+				done(nil)
+				return
 			}
-			done(nil)
+			// The new name goes first, or a successor could find the owner with two ports.
+			im.writer.update(write{port: own, class: sched.Interactive}, Change{Name: new(IdleName)}, nil)(func(error) {
+				earlier := pages.found.ports[i]
+				if im.isUnseenLease(owner, earlier, began) {
+					if holder := im.holderOf(earlier.Port.ID); holder != nil {
+						im.supersede(holder, earlier.Port.ID)
+					}
+					im.takeName(earlier, &comparison{})
+				}
+				done(errNotClean) // an acquire that has not ended by now takes another port
+			})
 		})
 	}
 }

@@ -47,6 +47,8 @@ type ledger struct {
 	// namesInDoubt says that the names are the record, and that the recovery may have
 	// missed some that an earlier Manager wrote.
 	namesInDoubt bool
+	// leasesInDoubt says that the reads so far may have missed what an earlier Manager did to its leases' ports.
+	leasesInDoubt bool
 	// releasedUnseen has the unknown owners that were released while their names may yet turn up.
 	releasedUnseen map[string]struct{}
 	// refusal, if set, is the answer to every new owner.
@@ -110,6 +112,28 @@ func (l *ledger) inheritedRest() time.Duration {
 		return l.cfg.CoolDown + l.nameLag()
 	}
 	return max(l.cfg.CoolDown, l.cfg.QuietSince.Add(l.nameLag()).Sub(l.now))
+}
+
+// leasesSettle is when reads begin to show the last change that an earlier Manager made to a lease.
+func (l *ledger) leasesSettle() time.Time { return l.started.Add(l.cfg.CoolDown + l.nameLag()) }
+
+// mayBeOutdated reports a restored lease whose port this Manager may not have seen as its owner knows it.
+func (l *ledger) mayBeOutdated(c *claim) bool {
+	return c.unseen || c.restored && l.leasesInDoubt && c.hasPort() && !c.port.writes.Differs(portstate.Host) && !c.port.writes.MayChange(portstate.Host)
+}
+
+// catchUp takes Neutron's word for such a lease, but for the groups that its owner has asked for since.
+func (l *ledger) catchUp(c *claim, seen *Observation) {
+	p := c.port
+	if active := p.Active; c.regrouped {
+		l.observeLeased(p, seen)
+		p.Active = active
+	} else {
+		l.observe(p, seen)
+		p.writes.Set(portstate.Groups, false)
+		p.Active = active || c.unseen && p.Active
+	}
+	c.unseen = false
 }
 
 // isStarting reports that the ports which the recovery found are still in quarantine.

@@ -22,6 +22,10 @@ type claim struct {
 	// restored says that the lease comes from the record, not from an Acquire, and
 	// unseen that its port has not been read since another Manager handed it out.
 	restored, unseen bool
+	// reread says that the port of a restored lease was read once more, after the Manager before had to be gone.
+	reread bool
+	// regrouped says that its owner has told this Manager which groups it wants.
+	regrouped bool
 	// justNamed says that its name was so new that the Manager before may have been about to withdraw it.
 	justNamed bool
 	// listed says that Config.Held has listed it, and unused that no caller was given it.
@@ -184,6 +188,11 @@ func (l *ledger) forget(c *claim) {
 func (l *ledger) heldBy(owner string) (*claim, error) {
 	c := l.claims[owner]
 	if c == nil {
+		for _, driver := range l.can.drivers {
+			if err := l.checkRecovered(driver); err != nil {
+				return nil, err // its port may be that driver's
+			}
+		}
 		return nil, fmt.Errorf("%w %q", ErrUnknownOwner, owner)
 	}
 	return c, l.checkHeld(c)

@@ -144,7 +144,7 @@ func (l *ledger) isBadNews(c *claim, seen *Observation) bool {
 	if seen.Defect != nil {
 		return c.fault == nil && !errors.Is(seen.Defect, ErrNotReady) && !c.port.writes.MayChange(portstate.Host)
 	}
-	return c.alteration == nil && !c.unseen && !c.port.writes.MayChange(portstate.Host) && cutOff(c.plugged(), seen) != ""
+	return c.alteration == nil && !l.mayBeOutdated(c) && !c.port.writes.MayChange(portstate.Host) && cutOff(c.plugged(), seen) != ""
 }
 
 // spareName is for idle subports beyond a pool's usual stock; see guard.labelSpares.

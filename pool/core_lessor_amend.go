@@ -28,10 +28,16 @@ func (l *lessor) repeat(c *claim, q *question) answer {
 	if c.fault != nil && (q.req.Host != "" || !errors.Is(c.fault, ErrBinding)) {
 		return answer{err: c.fault}
 	}
-	if why := req.contradictionOf(p.handle()); why != "" {
+	if why := req.contradictionOf(p.handle()); why != "" && req.Host != "" && canonicalHost(req.Host) != p.spec.Host && l.isUnsettled(c) {
+		a := l.begin(c, q)
+		l.outliveStep(a)
+		l.writer.enqueue(p, l.readAgain(c, &a.future), func(err error) { l.askAgain(a, err) })
+		return answer{pending: a}
+	} else if why != "" {
 		return answer{err: c.conflict(why)}
 	}
 	filter, known := l.filterFor(&q.req, q.asked, p)
+	c.regrouped = c.regrouped || known && !req.filter().isDefault() && p.hasGroups(filter)
 	mayBeWithdrawn := c.justNamed && l.namesInDoubt
 	if known && !hostUnknown && !req.Verify && !mayBeWithdrawn && p.hasGroups(filter) && c.hasAttributes(req.Attributes) && c.contradictedUntil().IsZero() {
 		return answer{lease: c.lease()}
@@ -57,6 +63,28 @@ func (l *lessor) repeat(c *claim, q *question) answer {
 	work = work.then(l.persist(a, func(done func(error)) { l.amendment(c, wr, Change{}, filter, a.req.Attributes)(done) }))
 	l.writeForGood(c, &a.future, work, func(err error) { l.conclude(a, err) })
 	return answer{pending: a}
+}
+
+// isUnsettled reports a lease that an earlier Manager may have moved unseen, and that was not read again for that.
+func (l *lessor) isUnsettled(c *claim) bool { return l.mayBeOutdated(c) && !c.reread }
+
+// readAgain waits until reads must show where an earlier Manager left a lease's port, and looks.
+func (l *lessor) readAgain(c *claim, f *future) operation {
+	var seen *Observation
+	return l.sleepUntil(f, l.leasesSettle()).then(l.retry(f, f.delayed, l.find(c.port.handle(), f.values, &seen))).then(func(done func(error)) {
+		if c.reread = true; seen != nil && l.mayBeOutdated(c) {
+			l.catchUp(c, seen)
+		}
+		done(l.checkHeld(c))
+	})
+}
+
+func (l *lessor) askAgain(a *pendingAcquire, err error) {
+	if err != nil {
+		l.conclude(a, err)
+	} else if !a.done {
+		l.end(a, errAskAgain)
+	}
 }
 
 // verifyLease fails unless Neutron shows an owner's port in working order.
@@ -134,6 +162,13 @@ func (l *lessor) resolveRepeated(a *pendingAcquire, checkHost bool, use func(Spe
 				l.poolFor(asked, target)
 				use(target.Spec)
 			}
+			if checkHost && err == nil && target.Spec.Host != host && l.isUnsettled(a.claim) {
+				l.readAgain(a.claim, &a.future)(func(err error) {
+					l.askAgain(a, err)
+					done(errAbandoned)
+				})
+				return
+			}
 			if checkHost && (isPermanent(err) || err == nil && target.Spec.Host != host) {
 				err = a.claim.conflict(fmt.Sprintf("host %q, not %q", host, a.req.Host))
 			}
@@ -158,7 +193,7 @@ func (l *lessor) writeFor(c *claim, f *future) write {
 func (l *lessor) amendment(c *claim, wr write, change Change, filter Filter, attributes *Attributes) operation {
 	return func(done func(error)) {
 		p, change, attributes := wr.port, change, attributes
-		if !p.hasGroups(filter) {
+		if c.regrouped = true; !p.hasGroups(filter) {
 			change.Filter = new(filter)
 		}
 		before := c.attributes
@@ -213,7 +248,11 @@ func (l *lessor) setGroups(owner string, filter Filter, values contextValues) *r
 
 func (l *lessor) bind(owner string, to Placement, values contextValues) *result[Lease] {
 	return l.amend(owner, values, func(c *claim, f *future) operation {
-		return l.place(c, to, f, func(try operation) operation { return l.retry(f, f.delayed, try) })
+		place := l.place(c, to, f, func(try operation) operation { return l.retry(f, f.delayed, try) })
+		if c.port.spec.Host != "" && l.isUnsettled(c) {
+			return l.readAgain(c, f).then(place) // a refusal must put it back where it really was
+		}
+		return place
 	})
 }
 

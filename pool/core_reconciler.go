@@ -229,6 +229,9 @@ func (r *reconciler) compared(s *sweep) {
 	} else if r.namesInDoubt = false; len(r.unrecovered) == 0 {
 		clear(r.releasedUnseen)
 	}
+	if r.leasesInDoubt = r.leasesInDoubt && len(r.ports) > 0 && s.beganAt.Before(r.leasesSettle()); r.leasesInDoubt {
+		r.reconcileBy(later(r.leasesSettle(), r.lateUntil))
+	}
 	if s.beganAt.Before(r.lateUntil) {
 		r.reconcileBy(r.lateUntil)
 	}

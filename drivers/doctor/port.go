@@ -111,7 +111,7 @@ func (e *exam) checkProfile(ctx context.Context) error {
 	if !e.binds {
 		return nil
 	}
-	_, err := e.api.Bind(ctx, e.port.Port.ID, neutronapi.Binding{Host: e.spec.Host, Profile: json.RawMessage(`{"portpool":"doctor"}`)})
+	_, err := e.api.Bind(ctx, &neutronapi.Port{ID: e.port.Port.ID}, neutronapi.Binding{Host: e.spec.Host, Profile: json.RawMessage(`{"portpool":"doctor"}`)})
 	return e.judge(check{
 		name: "binding profile", drivers: []string{Neutron}, works: "A binding's profile can be written.", status: Limited,
 		fails: "A binding's profile cannot be written, so Placement.Profile is refused. On this Neutron it takes the service role, even for an admin.",

@@ -64,7 +64,7 @@ func (b *Backend) write(ctx context.Context, port *neutronapi.Port, binding neut
 		return !slices.ContainsFunc(port.FixedIPs, func(ip neutronapi.FixedIP) bool { return ip.Address == a.Prefix.Addr() })
 	}
 	if restore == nil || !slices.ContainsFunc(restore.Addresses, lost) {
-		return b.api.Bind(ctx, port.ID, binding)
+		return b.api.Bind(ctx, port, binding)
 	}
 	network, err := b.api.Network(ctx, port.NetworkID, neutronapi.AnyAge)
 	if err != nil {
@@ -81,9 +81,9 @@ func (b *Backend) write(ctx context.Context, port *neutronapi.Port, binding neut
 			exact.FixedIPs = append(exact.FixedIPs, ip)
 		}
 	}
-	written, err := b.api.Bind(ctx, port.ID, exact)
+	written, err := b.api.Bind(ctx, port, exact)
 	if neutronapi.Refused(err, "IpAddressAlreadyAllocated", "IpAddressInUse") {
-		return b.api.Bind(ctx, port.ID, binding)
+		return b.api.Bind(ctx, port, binding)
 	}
 	return written, err
 }

@@ -76,10 +76,8 @@ func (c *Client) EditPairs(ctx context.Context, portID string, edit func([]Addre
 		}
 		write := call{
 			op: "write address pairs", method: http.MethodPut, port: portID,
-			body: map[string]map[string][]AddressPair{"port": {"allowed_address_pairs": pairs}},
-		}
-		if port.Revision != nil {
-			write.conditions = map[string]string{"If-Match": "revision_number=" + strconv.Itoa(*port.Revision)}
+			body:       map[string]map[string][]AddressPair{"port": {"allowed_address_pairs": pairs}},
+			conditions: port.unchanged(),
 		}
 		_, err = c.onePort(ctx, write)
 		if err == nil || errors.Is(err, pool.ErrOutcomeUnknown) {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strconv"
 
 	"github.com/portpool/portpool/pool"
 )
@@ -130,9 +131,24 @@ type Binding struct {
 	FixedIPs []FixedIP       `json:"fixed_ips,omitzero"`
 }
 
-// Bind writes a placement in one request, and returns the port as it then is.
-func (c *Client) Bind(ctx context.Context, portID string, binding Binding) (Port, error) {
-	return c.put(ctx, "bind port", portID, binding)
+// Bind writes a placement in one request, and returns the port as it then is. The binding was
+// worked out from a read of the port, so if that is out of date, the error is a passing one.
+func (c *Client) Bind(ctx context.Context, read *Port, binding Binding) (Port, error) {
+	port, err := c.onePort(ctx, call{
+		op: "bind port", method: http.MethodPut, port: read.ID, body: map[string]Binding{"port": binding}, conditions: read.unchanged(),
+	})
+	if Refused(err, "RevisionNumberConstraintFailed") {
+		err = Reclassify(err, nil)
+	}
+	return port, err
+}
+
+// unchanged is the condition that a port is still as it was read.
+func (p *Port) unchanged() map[string]string {
+	if p.Revision == nil {
+		return nil
+	}
+	return map[string]string{"If-Match": "revision_number=" + strconv.Itoa(*p.Revision)}
 }
 
 func (c *Client) put(ctx context.Context, op, id string, attributes any) (Port, error) {
