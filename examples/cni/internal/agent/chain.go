@@ -26,14 +26,13 @@ type object = map[string]any
 // plugins. It keeps the entries that others, such as a service mesh, have added on the node.
 func (i *installation) installConfig(trunkInterface string) error {
 	var list object
-	entries := make([]object, len(i.list.Plugins))
-	err := json.Unmarshal(i.list.Bytes, &list)
-	for n, plugin := range i.list.Plugins {
-		err = errors.Join(err, json.Unmarshal(plugin.Bytes, &entries[n]))
+	var operators struct {
+		Plugins []object `json:"plugins"`
 	}
-	if err != nil {
+	if err := errors.Join(json.Unmarshal(i.list.Bytes, &list), json.Unmarshal(i.list.Bytes, &operators)); err != nil {
 		return err
 	}
+	entries := operators.Plugins
 	maps.Copy(entries[0], object{"nodeName": i.nodeName, "gateway": true})
 	if trunkInterface != "" {
 		entries[0]["trunkInterface"] = trunkInterface

@@ -75,7 +75,7 @@ func awaitPodGone(ctx context.Context, c *config.Config, pod v1.PodReference) (b
 	if apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) {
 		return false, err
 	} else if err != nil {
-		return false, nil //nolint:nilerr // the API server may come back
+		return false, nil // the API server may come back
 	}
 	if len(found.Items) == 0 || found.Items[0].UID != pod.UID || found.Items[0].DeletionTimestamp != nil {
 		return true, nil

@@ -55,12 +55,12 @@ func AssertTCP(t *testing.T, from, to ns.NetNS, address string) {
 	t.Helper()
 	var listener net.Listener
 	require.NoError(t, Within(to, func() (err error) {
-		listener, err = net.Listen("tcp", net.JoinHostPort(address, "0"))
+		listener, err = new(net.ListenConfig).Listen(t.Context(), "tcp", net.JoinHostPort(address, "0"))
 		return err
 	}))
 	defer listener.Close()
 	assert.NoError(t, Within(from, func() error {
-		conn, err := net.DialTimeout("tcp", listener.Addr().String(), 5*time.Second)
+		conn, err := (&net.Dialer{Timeout: 5 * time.Second}).DialContext(t.Context(), "tcp", listener.Addr().String())
 		if err != nil {
 			return err
 		}
