@@ -25,6 +25,8 @@ type Options struct {
 	Drivers []string
 	// WithoutPort leaves out the checks that need a port.
 	WithoutPort bool
+	// GroupQuota also says how many security groups and rules the project has left for NetworkPolicies.
+	GroupQuota bool
 }
 
 // Examine makes one port, tries on it what the drivers need, and deletes it, also
@@ -57,6 +59,9 @@ func Examine(ctx context.Context, client *gophercloud.ServiceClient, o Options) 
 	}
 	err = e.run(ctx, e.checkNetwork, e.checkGroups, e.checkRightToCreate, e.checkRightToBind,
 		e.checkFloatingIPs, e.checkExtensions, e.checkTrunks, e.checkSubportFirewall, e.checkBulk, e.checkHosts)
+	if err == nil && o.GroupQuota {
+		err = e.run(ctx, e.checkGroupQuota)
+	}
 	if err == nil && !o.WithoutPort {
 		err = e.tryPort(ctx)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 
+	networkingv1 "k8s.io/api/networking/v1"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
@@ -11,7 +12,7 @@ import (
 	"github.com/portpool/portpool/examples/controller/internal/namespaces"
 	"github.com/portpool/portpool/examples/controller/internal/nodes"
 	"github.com/portpool/portpool/examples/controller/internal/pods"
-	"github.com/portpool/portpool/examples/controller/internal/policies"
+	"github.com/portpool/portpool/examples/controller/internal/secgroups"
 	"github.com/portpool/portpool/pool"
 	"github.com/portpool/portpool/pool/pooladmin"
 	"github.com/portpool/portpool/pool/poolmetrics"
@@ -36,6 +37,7 @@ func (c *controller) addPool(context.Context) (err error) {
 func (c *controller) addPods(ctx context.Context) error {
 	witness := &evidence.Witness{Store: c.records, Planner: c.planner, Pool: c.pools, Kuryr: c.migrate}
 	r := &pods.Reconciler{Cache: c.planner.Cache, Store: c.records, Pool: c.pools, Planner: c.planner, Witness: witness, Events: c.events}
+	c.pods = r
 	c.holdings = append(c.holdings, witness.Held)
 	c.handlers = append(c.handlers, r.OnEvent)
 	c.afterRecovery = append(c.afterRecovery, r.Recover)
@@ -43,9 +45,24 @@ func (c *controller) addPods(ctx context.Context) error {
 	return c.addons.setUp(ctx, c.mgr, c.pools, r)
 }
 
-func (c *controller) addPolicies(context.Context) error {
-	c.reconcilers = append(c.reconcilers, policies.Warner{Planner: c.planner, Events: c.events})
-	return nil
+func (c *controller) addPolicies(ctx context.Context) error {
+	e := c.newEnforcer()
+	c.planner.Enforcer = e
+	c.afterRecovery = append(c.afterRecovery, e.Recover)
+	c.reconcilers = append(c.reconcilers, e)
+	c.removal.afterPorts = append(c.removal.afterPorts, e.RemoveAll)
+	if c.networkPolicies { // a standby fills this cache too
+		if _, err := c.mgr.GetCache().GetInformer(ctx, &networkingv1.NetworkPolicy{}); err != nil {
+			return err
+		}
+	}
+	return metrics.Registry.Register(e)
+}
+
+func (c *controller) newEnforcer() *secgroups.Enforcer {
+	return secgroups.New(secgroups.Config{
+		Planner: c.planner, Store: c.records, Neutron: c.neutron, Pool: c.pools, Pods: c.pods, Events: c.events, Off: !c.networkPolicies,
+	})
 }
 
 func (c *controller) addNodes(context.Context) error {

@@ -17,6 +17,16 @@ type reconciler interface {
 	SetUp(mgr manager.Manager) error
 }
 
+// A task runs beside the reconcilers.
+type task func(context.Context)
+
+func (t task) SetUp(mgr manager.Manager) error {
+	return mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
+		t(ctx)
+		return nil
+	}))
+}
+
 type steps []func(context.Context) error
 
 func (s steps) run(ctx context.Context) error {

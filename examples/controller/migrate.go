@@ -17,6 +17,8 @@ import (
 
 	"github.com/portpool/portpool/examples/controller/internal/evidence"
 	"github.com/portpool/portpool/examples/controller/internal/kuryr"
+	"github.com/portpool/portpool/examples/controller/internal/pods"
+	"github.com/portpool/portpool/examples/controller/internal/secgroups"
 	"github.com/portpool/portpool/examples/controller/internal/store"
 	"github.com/portpool/portpool/pool"
 )
@@ -26,13 +28,21 @@ func (c *controller) addMigration(ctx context.Context) error {
 		return kuryr.CheckOver(ctx, c.records)
 	}
 	migration, _, err := c.adoptFromKuryr(ctx)
-	c.beforeRecovery = append(c.beforeRecovery, migration.Run)
+	c.beforeRecovery = append(c.beforeRecovery, migration.Run, func(context.Context) error {
+		c.planner.KuryrGroups = migration.Planner.KuryrGroups
+		return nil
+	})
+	c.reconcilers = append(c.reconcilers, task(func(ctx context.Context) {
+		migration.RetirePolicyGroups(ctx, c.planner.KuryrGroups, func(ctx context.Context, id string) error {
+			return secgroups.Delete(ctx, c.neutron, c.pools, id)
+		})
+	}))
 	return err
 }
 
 // adoptFromKuryr has the pool adopt Kuryr's ports, and returns the migration with what is left of it.
 func (c *controller) adoptFromKuryr(ctx context.Context) (m kuryr.Migration, work *kuryr.Work, err error) {
-	m.Store = c.records
+	m.Store, m.EnforcesPolicies = c.records, c.networkPolicies
 	if m.Planner, err = newPlanner(c.options, c.neutron, c.records.API, c.records.API); err != nil {
 		return m, nil, err
 	}
@@ -78,7 +88,12 @@ func dryRun(ctx context.Context, o *options, api client.Reader, out io.Writer) e
 	if err != nil {
 		return fmt.Errorf("compare with Neutron: %w", err)
 	}
-	return errors.Join(printDryRun(out, report, work), work.Err())
+	c.pods = &pods.Reconciler{}
+	usage, err := c.newEnforcer().Estimate(ctx)
+	if err != nil {
+		return fmt.Errorf("compile the NetworkPolicies: %w", err)
+	}
+	return errors.Join(printDryRun(out, report, work, usage), work.Err())
 }
 
 // usualReasons explain the findings that come without a Detail.
@@ -88,7 +103,7 @@ var usualReasons = map[pool.Action]string{
 	pool.ActionTakeIn:  "it has this deployment's mark, and no pod holds it",
 }
 
-func printDryRun(out io.Writer, report pool.Report, work *kuryr.Work) error {
+func printDryRun(out io.Writer, report pool.Report, work *kuryr.Work, usage *secgroups.Usage) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "ACTION\tOBJECT\tDETAIL")
 	for _, finding := range report.Findings {
@@ -98,6 +113,9 @@ func printDryRun(out io.Writer, report pool.Report, work *kuryr.Work) error {
 	slices.SortStableFunc(work.Steps, func(a, b kuryr.Step) int { return cmp.Compare(a.Action, b.Action) })
 	for _, step := range work.Steps {
 		fmt.Fprintf(table, "%s\t%s\t%s\n", step.Action, step.Object, step.Why)
+	}
+	if usage != nil {
+		fmt.Fprintf(table, "\nNetworkPolicies take security groups: %s.\nThey take rules: %s.\n", usage.Groups, usage.Rules)
 	}
 	fmt.Fprintf(table, "\nCompared %d ports. Nothing was changed.\n", report.Listed)
 	return table.Flush()

@@ -35,6 +35,7 @@ type options struct {
 	prewarm             int
 	migrate, dryRun     bool
 	uninstall           bool
+	networkPolicies     bool
 	gateways            gatewayOptions
 	addons              addons
 
@@ -120,6 +121,7 @@ func (o *options) flags() *pflag.FlagSet {
 	f.StringVar(&spec.NetworkID, "network", spec.NetworkID, "`id` of the pods' network; without --subnets, Neutron picks the subnet")
 	f.StringVar(&spec.ProjectID, "project", spec.ProjectID, "`id` of the project that owns the ports (default: the network's)")
 	f.StringSliceVar(&spec.SecurityGroupIDs, "security-groups", spec.SecurityGroupIDs, "`ids` of the pods' groups (default: the project's default group)")
+	f.BoolVar(&o.networkPolicies, "network-policies", true, "enforce NetworkPolicies with security groups; set it to false if something else enforces them")
 	f.BoolVar(&o.policy.GroupAnnotations, "security-group-annotations", false, "let namespace and pod annotations choose groups")
 	f.BoolVar(&o.policy.AddressAnnotations, "address-annotations", false, "let pod annotations choose addresses and MACs")
 	f.StringSliceVar(&o.pairRanges, "address-pair-ranges", nil, "`ranges` of the further addresses, such as VIPs, that a pod's annotation may ask to use")
@@ -143,7 +145,7 @@ func (o *options) flags() *pflag.FlagSet {
 
 	f.BoolVar(&o.migrate, "migrate-from-kuryr", false, "take over the pods, ports and networks of a stopped Kuryr")
 	f.BoolVar(&o.dryRun, "dry-run", false, "print what a start would change, and exit")
-	f.BoolVar(&o.uninstall, "uninstall", false, "delete all ports, networks and records, unless a pod holds a port; see docs/install.md")
+	f.BoolVar(&o.uninstall, "uninstall", false, "delete all ports, networks, security groups and records, unless a pod holds a port; see docs/install.md")
 
 	o.gateways.addFlags(f)
 	o.addons.addFlags(f)

@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/portpool/portpool/examples/controller/internal/plan"
+	"github.com/portpool/portpool/examples/controller/internal/pods"
 	"github.com/portpool/portpool/examples/controller/internal/store"
 	"github.com/portpool/portpool/pool"
 )
@@ -51,6 +52,7 @@ type controller struct {
 	records store.Store
 	planner *plan.Planner
 	events  events.EventRecorder
+	pods    *pods.Reconciler
 
 	holdings holdings
 	// handlers get the pool's events.

@@ -23,7 +23,7 @@ func (e exitError) Error() string { return e.message }
 
 func (t *tool) doctorCommand() *cobra.Command {
 	var (
-		o       doctor.Options
+		o       = doctor.Options{GroupQuota: true}
 		osCloud string
 	)
 	cmd := &cobra.Command{

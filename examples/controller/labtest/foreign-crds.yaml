@@ -28,3 +28,13 @@ spec:
   names: {kind: NetworkAttachmentDefinition, plural: network-attachment-definitions}
   versions:
     - {name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: kuryrnetworkpolicies.openstack.org}
+spec:
+  group: openstack.org
+  scope: Namespaced
+  names: {kind: KuryrNetworkPolicy, plural: kuryrnetworkpolicies}
+  versions:
+    - {name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}

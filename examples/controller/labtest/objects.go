@@ -5,6 +5,7 @@ package labtest
 import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -59,6 +60,7 @@ func (k *Cluster) DeleteNamespace(namespace *corev1.Namespace) {
 	inside := client.InNamespace(namespace.Name)
 	require.NoError(k.t, k.Client.DeleteAllOf(k.ctx, &corev1.Pod{}, inside, client.GracePeriodSeconds(0)))
 	require.NoError(k.t, k.Client.DeleteAllOf(k.ctx, &corev1.Event{}, inside))
+	require.NoError(k.t, k.Client.DeleteAllOf(k.ctx, &networkingv1.NetworkPolicy{}, inside))
 	var current corev1.Namespace
 	require.NoError(k.t, k.Client.Get(k.ctx, client.ObjectKeyFromObject(namespace), &current))
 	current.Spec.Finalizers = nil

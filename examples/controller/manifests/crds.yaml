@@ -30,6 +30,7 @@ spec:
         - {name: Address, type: string, jsonPath: ".spec.interfaces[0].addresses[0].cidr"}
         - {name: Active, type: boolean, jsonPath: ".spec.interfaces[0].active"}
         - {name: Port, type: string, priority: 1, jsonPath: ".spec.interfaces[0].portID"}
+        - {name: Policies, type: string, priority: 1, jsonPath: .spec.policies}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
       schema:
         openAPIV3Schema:
@@ -50,6 +51,7 @@ spec:
                     uid: {type: string}
                     statefulSetUID: {type: string}
                 nodeName: {type: string}
+                policies: {type: array, items: {type: string}}
                 inDoubt: {type: array, items: {type: string}}
                 fromKuryr: {type: boolean}
                 keepSecurityGroups: {type: boolean}
@@ -70,6 +72,7 @@ spec:
                       vifType: {type: string}
                       vifDetails: {type: object, x-kubernetes-preserve-unknown-fields: true}
                       securityGroupIDs: {type: array, items: {type: string}}
+                      configuredGroupIDs: {type: array, items: {type: string}}
                       addressPairs: {type: array, items: {type: string}}
                       active: {type: boolean}
                       addresses:

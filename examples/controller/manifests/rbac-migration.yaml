@@ -4,8 +4,11 @@ kind: ClusterRole
 metadata: {name: portpool-migration}
 rules:
   - apiGroups: [openstack.org]
-    resources: [kuryrports, kuryrnetworks]
+    resources: [kuryrports, kuryrnetworks, kuryrnetworkpolicies]
     verbs: [list, patch]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [patch]
   - apiGroups: [""]
     resources: [pods]
     verbs: [patch]

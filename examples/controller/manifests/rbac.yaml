@@ -54,6 +54,10 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, create, update]
+  # The note that the deployment has made security groups.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, create]
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]

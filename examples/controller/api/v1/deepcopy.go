@@ -11,6 +11,7 @@ func (p *PodPort) DeepCopy() *PodPort {
 	out := *p
 	p.DeepCopyInto(&out.ObjectMeta)
 	out.Spec.Interfaces = copyEach(p.Spec.Interfaces, (*Interface).deepCopy)
+	out.Spec.Policies = slices.Clone(p.Spec.Policies)
 	out.Spec.InDoubt = slices.Clone(p.Spec.InDoubt)
 	return &out
 }
@@ -20,6 +21,7 @@ func (i *Interface) deepCopy() *Interface {
 	out.Addresses = copyEach(i.Addresses, (*Address).deepCopy)
 	out.VIFDetails = i.VIFDetails.DeepCopy()
 	out.SecurityGroupIDs = slices.Clone(i.SecurityGroupIDs)
+	out.ConfiguredGroupIDs = slices.Clone(i.ConfiguredGroupIDs)
 	out.AddressPairs = slices.Clone(i.AddressPairs)
 	return &out
 }

@@ -66,3 +66,10 @@ func TestAKeptPortIsOwnedUnderItsStatefulSetsUID(t *testing.T) {
 	load(t, "podport-kept.yaml", &record)
 	assert.Equal(t, []string{"shop/db-0/3b9d41c6-08aa-4e0f-8a55-6c1d2e7f9003/eth0"}, record.Owners())
 }
+
+func TestAnIsolatedPodsRecordNamesItsPoliciesAndConfiguredGroups(t *testing.T) {
+	var record v1.PodPort
+	load(t, "podport-isolated.yaml", &record)
+	assert.Equal(t, []string{"db", "default-deny"}, record.Spec.Policies)
+	assert.Equal(t, []string{"c47d0e92-1b35-4a68-9e7f-3d6b2a8c1007"}, record.Spec.Interfaces[0].ConfiguredGroupIDs)
+}

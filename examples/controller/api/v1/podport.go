@@ -32,12 +32,14 @@ type PodPortSpec struct {
 	NodeName string `json:"nodeName"`
 	// Interfaces starts with [MainInterface].
 	Interfaces []Interface `json:"interfaces"`
+	// Policies has the names of the NetworkPolicies that gave the ports their security groups.
+	Policies []string `json:"policies,omitempty"`
 	// InDoubt has the ids of further ports that the pod may be using, as found after
 	// its record was lost. No other pod gets them until this one has stopped.
 	InDoubt []string `json:"inDoubt,omitempty"`
 	// FromKuryr says that Kuryr made the ports.
 	FromKuryr bool `json:"fromKuryr,omitempty"`
-	// KeepSecurityGroups is set with FromKuryr, until an annotation chooses the groups.
+	// KeepSecurityGroups is set with FromKuryr, until an annotation chooses the groups, or one of them is found to be a policy's.
 	KeepSecurityGroups bool `json:"keepSecurityGroups,omitempty"`
 }
 
@@ -69,6 +71,9 @@ type Interface struct {
 	VIFType          string                `json:"vifType,omitempty"`
 	VIFDetails       *runtime.RawExtension `json:"vifDetails,omitempty"`
 	SecurityGroupIDs []string              `json:"securityGroupIDs,omitempty"`
+	// ConfiguredGroupIDs are the groups that the port would have without NetworkPolicies, while it has
+	// others. For a port that would have no port security, it is the one word "unfiltered".
+	ConfiguredGroupIDs []string `json:"configuredGroupIDs,omitempty"`
 	// AddressPairs are the further addresses that the pod was allowed to use, such as a VIP.
 	AddressPairs []string `json:"addressPairs,omitempty"`
 	// Active says that Neutron has reported the port ACTIVE for this pod.

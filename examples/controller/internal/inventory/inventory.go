@@ -3,22 +3,16 @@
 package inventory
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
-	"net/url"
 	"slices"
 
 	"github.com/gophercloud/gophercloud/v2"
-	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/networks"
-	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
-	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/subnets"
 
 	"github.com/portpool/portpool/pool"
 )
-
-// maxValues is the most addresses or ids in one request, whose URL must stay under 8 KiB.
-const maxValues = 50
 
 // KuryrOwner is the device owner that Kuryr gives a new port.
 const KuryrOwner = "compute:kuryr"
@@ -85,26 +79,9 @@ func (i Inventory) At(ctx context.Context, addresses ...netip.Addr) ([]Port, err
 
 // Where lists, once each, the ports whose field has one of the values. None may be empty.
 func (i Inventory) Where(ctx context.Context, field string, values ...string) ([]Port, error) {
-	var found []Port
-	listed := map[string]bool{}
-	for chunk := range slices.Chunk(values, maxValues) {
-		pages, err := ports.List(i.Client, query{
-			field: chunk, "limit": {"500"}, "fields": {"id", "network_id", "tags", "description", "device_owner", "fixed_ips", "trunk_details"},
-		}).AllPages(ctx)
-		var part []Port
-		if err == nil {
-			err = ports.ExtractPortsInto(pages, &part)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("list ports by %s: %w", field, err)
-		}
-		for _, port := range part {
-			if !listed[port.ID] {
-				listed[port.ID], found = true, append(found, port)
-			}
-		}
-	}
-	return found, nil
+	found, err := ListBy[Port](ctx, i.Client, "ports", field, values, "id", "network_id", "tags", "description", "device_owner", "fixed_ips", "trunk_details")
+	slices.SortFunc(found, func(a, b Port) int { return cmp.Compare(a.ID, b.ID) })
+	return slices.CompactFunc(found, func(a, b Port) bool { return a.ID == b.ID }), err
 }
 
 // Observe returns the ports that keep accepts as the drivers see them, with their hosts.
@@ -127,36 +104,23 @@ func (i Inventory) Observe(ctx context.Context, listed []Port, keep func(Port) b
 
 // Networks returns those of the ids whose networks exist.
 func (i Inventory) Networks(ctx context.Context, ids []string) ([]string, error) {
-	var existing []string
-	for chunk := range slices.Chunk(ids, maxValues) {
-		pages, err := networks.List(i.Client, query{"id": chunk, "fields": {"id"}}).AllPages(ctx)
-		var part []networks.Network
-		if err == nil {
-			part, err = networks.ExtractNetworks(pages)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("list networks: %w", err)
-		}
-		for _, network := range part {
-			existing = append(existing, network.ID)
-		}
+	found, err := ListBy[struct{ ID string }](ctx, i.Client, "networks", "id", ids, "id")
+	existing := make([]string, len(found))
+	for n, network := range found {
+		existing[n] = network.ID
 	}
-	return existing, nil
+	return existing, err
 }
 
 // Prefixes returns the ranges of a Spec's subnets or, if it names none, of its network's.
 func (i Inventory) Prefixes(ctx context.Context, spec pool.Spec) ([]netip.Prefix, error) {
-	filter := query{"id": spec.SubnetIDs}
-	if len(spec.SubnetIDs) == 0 {
-		filter = query{"network_id": {spec.NetworkID}}
+	field, values := "id", spec.SubnetIDs
+	if len(values) == 0 {
+		field, values = "network_id", []string{spec.NetworkID}
 	}
-	pages, err := subnets.List(i.Client, filter).AllPages(ctx)
-	var found []subnets.Subnet
-	if err == nil {
-		found, err = subnets.ExtractSubnets(pages)
-	}
+	found, err := ListBy[struct{ CIDR string }](ctx, i.Client, "subnets", field, values)
 	if err != nil {
-		return nil, fmt.Errorf("list subnets: %w", err)
+		return nil, err
 	}
 	prefixes := make([]netip.Prefix, len(found))
 	for n, subnet := range found {
@@ -164,10 +128,3 @@ func (i Inventory) Prefixes(ctx context.Context, spec pool.Spec) ([]netip.Prefix
 	}
 	return prefixes, nil
 }
-
-// query can repeat a filter, which gophercloud's own options cannot.
-type query url.Values
-
-func (q query) ToPortListQuery() (string, error)    { return "?" + url.Values(q).Encode(), nil }
-func (q query) ToNetworkListQuery() (string, error) { return q.ToPortListQuery() }
-func (q query) ToSubnetListQuery() (string, error)  { return q.ToPortListQuery() }

@@ -34,6 +34,7 @@ const (
 	Tag     Action = "tag"     // a port gets the tags that Kuryr failed to put on it
 	Delete  Action = "delete"  // a port that nothing can use is deleted
 	Unblock Action = "unblock" // one of Kuryr's finalizers is removed
+	Replace Action = "replace" // a policy's security group is deleted later, once no pod has it
 	Leave   Action = "leave"   // the object is left as it is
 	Warn    Action = "warn"    // the operator should look at it
 )
@@ -52,6 +53,8 @@ type Migration struct {
 	Planner *plan.Planner
 	// PodNetworkIDs are the networks that the settings name. Other clusters may use them too.
 	PodNetworkIDs []string
+	// EnforcesPolicies is false if pods are to keep the groups of Kuryr's policies.
+	EnforcesPolicies bool
 }
 
 // Work is what is left of a migration.
@@ -61,6 +64,8 @@ type Work struct {
 	Held []pool.Holding
 	// NetworkIDs are the networks on which Kuryr may have left ports.
 	NetworkIDs []string
+	// PolicyGroups has the ids of the security groups to replace.
+	PolicyGroups sets.Set[string]
 }
 
 // survey gathers a Work.
@@ -87,7 +92,7 @@ func (m Migration) Survey(ctx context.Context) (*Work, error) {
 	if s.pods, err = m.Store.Pods(ctx); err != nil {
 		return nil, err
 	}
-	for _, part := range []func(context.Context) error{s.surveyNodes, s.surveyNetworks, s.surveyClaims, s.surveyRunningPods, s.surveyPorts} {
+	for _, part := range []func(context.Context) error{s.surveyNodes, s.surveyNetworks, s.surveyClaims, s.surveyRunningPods, s.surveyPorts, s.surveyPolicies} {
 		if err := part(ctx); err != nil {
 			return nil, err
 		}
@@ -123,11 +128,15 @@ func (s *survey) unblock(finalizer string, object metav1.PartialObjectMetadata) 
 		return
 	}
 	s.add(Unblock, nameOf(object), "only Kuryr would remove "+finalizer, func(ctx context.Context) error {
-		freed := object.DeepCopy()
-		freed.Finalizers = slices.DeleteFunc(freed.Finalizers, func(name string) bool { return name == finalizer })
-		// An object whose namespace is gone cannot be patched, and answers NotFound too.
-		return client.IgnoreNotFound(s.Store.Client.Patch(ctx, freed, client.MergeFromWithOptions(&object, client.MergeFromWithOptimisticLock{})))
+		return s.removeFinalizer(ctx, finalizer, object)
 	})
+}
+
+func (m Migration) removeFinalizer(ctx context.Context, finalizer string, object metav1.PartialObjectMetadata) error {
+	freed := object.DeepCopy()
+	freed.Finalizers = slices.DeleteFunc(freed.Finalizers, func(name string) bool { return name == finalizer })
+	// An object whose namespace is gone cannot be patched, and answers NotFound too.
+	return client.IgnoreNotFound(m.Store.Client.Patch(ctx, freed, client.MergeFromWithOptions(&object, client.MergeFromWithOptimisticLock{})))
 }
 
 func nameOf(object metav1.PartialObjectMetadata) string {
@@ -145,6 +154,7 @@ func (w *Work) Err() (err error) {
 }
 
 // Run surveys and takes the steps. It must succeed before the pool starts.
+// It leaves the groups to replace in the Planner's KuryrGroups.
 func (m Migration) Run(ctx context.Context) error {
 	w, err := m.Survey(ctx)
 	if err != nil {
@@ -153,7 +163,8 @@ func (m Migration) Run(ctx context.Context) error {
 	if err := w.Err(); err != nil {
 		return err
 	}
-	for _, action := range []Action{Record, Tag, Delete, Unblock, Leave, Warn} {
+	m.Planner.KuryrGroups = w.PolicyGroups
+	for _, action := range []Action{Record, Tag, Delete, Unblock, Replace, Leave, Warn} {
 		var group errgroup.Group
 		group.SetLimit(8)
 		for _, step := range w.Steps {

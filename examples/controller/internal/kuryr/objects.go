@@ -23,6 +23,7 @@ import (
 const (
 	PodFinalizer     = "kuryr.openstack.org/pod-finalizer"
 	PortFinalizer    = "kuryr.openstack.org/kuryrport-finalizer"
+	PolicyFinalizer  = "kuryr.openstack.org/networkpolicy-finalizer"
 	NetworkFinalizer = "kuryrnetwork.finalizers.kuryr.openstack.org"
 )
 

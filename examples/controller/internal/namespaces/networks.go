@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"net/url"
 	"slices"
 	"time"
 
@@ -12,11 +13,10 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/mtu"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/subnetpools"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/networks"
-	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/subnets"
-	"github.com/gophercloud/gophercloud/v2/pagination"
 
 	v1 "github.com/portpool/portpool/examples/controller/api/v1"
+	"github.com/portpool/portpool/examples/controller/internal/inventory"
 )
 
 // neutronTimeout bounds all the calls for one namespace.
@@ -67,9 +67,9 @@ func (n Networks) ensure(ctx context.Context, key Key, routerID string) (*subnet
 }
 
 func (n Networks) ensureSubnet(ctx context.Context, key Key, networkID string) (*subnets.Subnet, error) {
-	existing, err := all(ctx, subnets.List(n.Client, subnets.ListOpts{NetworkID: networkID}), subnets.ExtractSubnets)
+	existing, err := inventory.List[subnets.Subnet](ctx, n.Client, "subnets", url.Values{"network_id": {networkID}})
 	if err != nil {
-		return nil, fmt.Errorf("list the subnets: %w", err)
+		return nil, err
 	}
 	if len(existing) > 0 {
 		return &existing[0], nil
@@ -117,7 +117,11 @@ func (n Networks) remove(ctx context.Context, key Key, record v1.NamespaceNetwor
 }
 
 func (n Networks) find(ctx context.Context, key Key) ([]string, error) {
-	found, err := all(ctx, networks.List(n.Client, networks.ListOpts{Name: key.networkName(), ProjectID: n.ProjectID}), networks.ExtractNetworks)
+	query := url.Values{"name": {key.networkName()}}
+	if n.ProjectID != "" {
+		query.Set("project_id", n.ProjectID)
+	}
+	found, err := inventory.List[struct{ ID string }](ctx, n.Client, "networks", query)
 	if err != nil {
 		return nil, fmt.Errorf("look for the network: %w", err)
 	}
@@ -128,21 +132,13 @@ func (n Networks) find(ctx context.Context, key Key) ([]string, error) {
 	return ids, nil
 }
 
-func (n Networks) routerPorts(ctx context.Context, routerID, networkID string) ([]ports.Port, error) {
+// interfaceOwners are the device owners of a router's interfaces. Its other ports, such as
+// a distributed router's for SNAT, go with the interface and cannot be removed by themselves.
+var interfaceOwners = []string{"network:router_interface", "network:router_interface_distributed", "network:ha_router_replicated_interface"}
+
+func (n Networks) routerPorts(ctx context.Context, routerID, networkID string) ([]inventory.Port, error) {
 	if routerID == "" {
 		return nil, nil
 	}
-	found, err := all(ctx, ports.List(n.Client, ports.ListOpts{DeviceID: routerID, NetworkID: networkID}), ports.ExtractPorts)
-	if err != nil {
-		return nil, fmt.Errorf("list the router's ports: %w", err)
-	}
-	return found, nil
-}
-
-func all[T any](ctx context.Context, pager pagination.Pager, extract func(pagination.Page) ([]T, error)) ([]T, error) {
-	pages, err := pager.AllPages(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return extract(pages)
+	return inventory.List[inventory.Port](ctx, n.Client, "ports", url.Values{"device_id": {routerID}, "network_id": {networkID}, "device_owner": interfaceOwners})
 }

@@ -11,6 +11,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/portpool/portpool/drivers/kuryrconf"
@@ -53,6 +54,10 @@ type Planner struct {
 	API client.Reader
 	// Inventory finds the VMs' trunks.
 	Inventory inventory.Inventory
+	// Enforcer applies NetworkPolicies. Nil applies none.
+	Enforcer Enforcer
+	// KuryrGroups has the ids of the security groups that Kuryr made for policies, which ours replace.
+	KuryrGroups sets.Set[string]
 
 	trunks knownTrunks
 }
@@ -94,8 +99,9 @@ func (p *Planner) Serves(namespace *corev1.Namespace) bool {
 	return p.Namespaces.Matches(labels.Set(namespace.Labels))
 }
 
-// Interfaces lists the ports that a pod should have, the main one first. The pod
-// need not be scheduled. It calls the API server once for each extra network.
+// Interfaces lists the ports that a pod should have, the main one first, with its
+// configured groups. The pod need not be scheduled.
+// It calls the API server once for each extra network.
 func (p *Planner) Interfaces(ctx context.Context, pod *corev1.Pod) ([]Interface, error) {
 	namespace, err := p.Namespace(ctx, pod.Namespace)
 	if err != nil {

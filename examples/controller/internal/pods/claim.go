@@ -19,14 +19,16 @@ import (
 
 // A claim is what the leader knows of one pod. It is used instead of the cached
 // record, which lags behind the leader's own writes. The queue gives a pod to
-// one worker at a time, so only the atomic field is shared.
+// one worker at a time, so only the atomic fields are shared.
 type claim struct {
 	pod v1.PodReference
 	// record is set before the first write, which may land even if it fails.
 	// From then on the pod's interfaces and networks are fixed.
 	record *v1.PodPort
 	// doubted says that the API server may not hold record.
-	doubted  atomic.Bool
+	doubted atomic.Bool
+	// stuck says that the last change of its ports failed.
+	stuck    atomic.Bool
 	requests map[string]*request // by interface name
 	// visited is when the latest Reconcile began.
 	visited time.Time
@@ -126,7 +128,7 @@ func (r *Reconciler) ensureClaim(pod v1.PodReference) *claim { return r.addClaim
 // their ports. The cache may still show a record that was just deleted, so it is doubted.
 func (r *Reconciler) adopt(c *claim) {
 	c.doubted.Store(true)
-	r.visit(r.addClaim(c).pod.UID)
+	r.Visit(r.addClaim(c).pod.UID)
 }
 
 // addClaim returns the pod's claim, which is c unless it has one already.

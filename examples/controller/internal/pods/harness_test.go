@@ -17,6 +17,7 @@ import (
 	v1 "github.com/portpool/portpool/examples/controller/api/v1"
 	"github.com/portpool/portpool/examples/controller/internal/evidence"
 	"github.com/portpool/portpool/examples/controller/internal/rig"
+	"github.com/portpool/portpool/examples/controller/internal/secgroups"
 	"github.com/portpool/portpool/neutronfake"
 	"github.com/portpool/portpool/pool"
 )
@@ -28,7 +29,10 @@ type harness struct {
 	reconciler *Reconciler
 	stop       func()
 	// cache stands in for the informers' view, which a test may let lag.
-	cache client.Reader
+	cache    client.Reader
+	enforcer *secgroups.Enforcer
+	// policiesOff takes effect at the next restart.
+	policiesOff bool
 }
 
 func scenario(t *testing.T, play func(*testing.T, *harness)) {
@@ -49,13 +53,30 @@ func (h *harness) restart() {
 	h.Planner.Conf.Pool.OnEvent, h.Planner.Conf.Pool.Held = r.OnEvent, r.Witness.Held
 	h.StartPool(func(p *pool.Manager) { r.Witness.Pool = p })
 	r.Pool, h.reconciler = h.Pool, r
+	e := secgroups.New(secgroups.Config{Planner: h.Planner, Store: h.Store, Neutron: h.Neutron.Client(), Pool: h.Pool, Pods: r, Events: h.Events, Off: h.policiesOff})
+	h.enforcer, h.Planner.Enforcer = e, e
+	r.OnRecorded = func(*v1.PodPort) { e.RecordChanged() }
 	require.NoError(h.t, r.Recover(h.t.Context()))
+	require.NoError(h.t, e.Recover(h.t.Context()))
 
+	ctx, cancel := context.WithCancel(h.t.Context())
+	wait := work(ctx, r)
+	var enforcing sync.WaitGroup
+	enforcing.Go(func() { e.Run(ctx) })
+	h.stop = func() { cancel(); wait(); enforcing.Wait() }
+	for _, uid := range r.podsIn(ctx, metav1.NamespaceAll) {
+		r.Visit(uid)
+	}
+	rig.Pass(moment)
+}
+
+// work starts a reconciler's queue. Call wait once ctx has ended.
+func work(ctx context.Context, r *Reconciler) (wait func()) {
 	queue := workqueue.NewTypedDelayingQueue[types.UID]()
 	var worker sync.WaitGroup
 	worker.Go(func() {
 		for uid, closed := queue.Get(); !closed; uid, closed = queue.Get() {
-			result, err := r.Reconcile(h.t.Context(), uid)
+			result, err := r.Reconcile(ctx, uid)
 			if err != nil {
 				result.RequeueAfter = time.Second
 			}
@@ -65,20 +86,15 @@ func (h *harness) restart() {
 			queue.Done(uid)
 		}
 	})
-	ctx, cancel := context.WithCancel(h.t.Context())
-	h.stop = func() { cancel(); queue.ShutDown(); worker.Wait() }
 	r.start(ctx, queue.Add)
-	for _, uid := range r.podsIn(ctx, h.Namespace.Name) {
-		queue.Add(uid)
-	}
-	rig.Pass(moment)
+	return func() { queue.ShutDown(); worker.Wait() }
 }
 
 // moment is enough for a port to be made, and less than a cool-down.
 const moment = 100 * time.Millisecond
 
 func (h *harness) notice(pod *corev1.Pod) {
-	h.reconciler.visit(pod.UID)
+	h.reconciler.Visit(pod.UID)
 	rig.Pass(moment)
 }
 
@@ -118,7 +134,7 @@ func (h *harness) annotateNamespace(key, value string) {
 	metav1.SetMetaDataAnnotation(&h.Namespace.ObjectMeta, key, value)
 	require.NoError(h.t, h.API.Update(h.t.Context(), h.Namespace))
 	for _, uid := range h.reconciler.podsIn(h.t.Context(), h.Namespace.Name) {
-		h.reconciler.visit(uid)
+		h.reconciler.Visit(uid)
 	}
 	rig.Pass(moment)
 }

@@ -51,7 +51,7 @@ func (r *Reconciler) namesakes(c *claim) []*claim {
 
 func (r *Reconciler) visitNamesakes(c *claim) {
 	for _, other := range r.namesakes(c) {
-		r.visit(other.pod.UID)
+		r.Visit(other.pod.UID)
 	}
 }
 

@@ -11,7 +11,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	v1 "github.com/portpool/portpool/examples/controller/api/v1"
@@ -24,32 +23,35 @@ import (
 // maintain keeps a recorded pod's groups and status up to date.
 func (r *Reconciler) maintain(ctx context.Context, pod *corev1.Pod, c *claim) (reconcile.Result, error) {
 	spec := r.Witness.Finding(pod.UID).Amend(c.record.DeepCopy().Spec)
-	groups, err := r.groups(ctx, pod)
-	troubles := []error{err}
+	var troubles []error
 	if len(spec.InDoubt) > 0 {
 		troubles = append(troubles, fmt.Errorf("%w: %s", errInDoubt, strings.Join(spec.InDoubt, ", ")))
 	} else if evidence.Contradicts(pod, spec.Interfaces[0]) {
 		r.inquire(c)
 	}
-	if groups != nil && spec.KeepSecurityGroups {
-		if spec.KeepSecurityGroups = !groups.Annotated; spec.KeepSecurityGroups {
-			groups = nil
-		}
-	}
 	pairs, err := r.Planner.Pairs(pod)
 	troubles = append(troubles, err)
+	stuck, unseen := false, false
 	for i, old := range spec.Interfaces {
+		choice, err := r.chooseGroups(ctx, pod, &spec, old)
+		if err != nil && (i == 0 || !errors.Is(err, plan.ErrRefused)) {
+			troubles = append(troubles, err)
+		}
 		want := plan.Interface{Name: old.Name}
 		if i == 0 && !slices.Equal(texts(pairs), old.AddressPairs) {
 			want.Pairs = append([]netip.Addr{}, pairs...)
 		}
-		lease, err := r.refresh(ctx, pod, c, want, groups)
+		lease, err := r.refresh(ctx, pod, c, want, choice)
 		if err != nil {
-			troubles = append(troubles, fmt.Errorf("%s: %w", old.Name, err))
+			troubles, stuck = append(troubles, fmt.Errorf("%s: %w", old.Name, err)), true
 		}
 		if lease.Port.ID != "" {
 			spec.Interfaces[i] = store.Interface(old.Name, lease)
-			spec.Interfaces[i].AddressPairs = old.AddressPairs
+			spec.Interfaces[i].AddressPairs, spec.Interfaces[i].ConfiguredGroupIDs = old.AddressPairs, old.ConfiguredGroupIDs
+			unseen = unseen || old.NetworkID == "" && lease.Spec.NetworkID != ""
+		}
+		if choice != nil {
+			noteChoice(&spec, i, choice, err == nil && c.settled(old.Name, lease, choice))
 		}
 		if req := c.requests[old.Name]; req != nil && req.granted && req.want.Pairs != nil {
 			spec.Interfaces[i].AddressPairs = texts(req.want.Pairs)
@@ -59,11 +61,14 @@ func (r *Reconciler) maintain(ctx context.Context, pod *corev1.Pod, c *claim) (r
 			spec.Interfaces[i].VIFDetails = old.VIFDetails
 		}
 	}
+	c.stuck.Store(stuck)
 	if err := r.save(ctx, c, spec); err != nil {
 		r.report(ctx, pod, c, err)
 		return reconcile.Result{}, err
 	}
-	r.watch(c)
+	if r.watch(c); unseen {
+		r.Visit(pod.UID)
+	}
 	return r.report(ctx, pod, c, errors.Join(troubles...)), nil
 }
 
@@ -74,17 +79,9 @@ func texts(addresses []netip.Addr) (texts []string) {
 	return texts
 }
 
-func (r *Reconciler) groups(ctx context.Context, pod *corev1.Pod) (*plan.Groups, error) {
-	namespace, err := r.Planner.Namespace(ctx, pod.Namespace)
-	if err != nil {
-		return nil, err
-	}
-	return r.Planner.Groups(namespace, pod)
-}
-
 // refresh returns an interface's lease, if it has one, also with an error.
 // Nil groups, and nil pairs in want, leave the port's as they are.
-func (r *Reconciler) refresh(ctx context.Context, pod *corev1.Pod, c *claim, want plan.Interface, groups *plan.Groups) (pool.Lease, error) {
+func (r *Reconciler) refresh(ctx context.Context, pod *corev1.Pod, c *claim, want plan.Interface, groups *plan.Choice) (pool.Lease, error) {
 	name := want.Name
 	lease, ok := r.Pool.Lookup(c.owner(name))
 	switch {
@@ -96,7 +93,7 @@ func (r *Reconciler) refresh(ctx context.Context, pod *corev1.Pod, c *claim, wan
 		return lease, nil
 	}
 	if want.Spec = lease.Spec; groups != nil {
-		want.Spec = groups.Apply(lease.Spec)
+		want.Spec.Security, want.Spec.SecurityGroupIDs = groups.Security, groups.SecurityGroupIDs
 	}
 	regrouped, err := c.ask(ctx, r.Pool, want)
 	switch {
@@ -108,19 +105,6 @@ func (r *Reconciler) refresh(ctx context.Context, pod *corev1.Pod, c *claim, wan
 	return regrouped, nil
 }
 
-// settled goes by the last request if there was one, because a lease spells out
-// Neutron's default group, and asking the pool about that can cost a lookup.
-func (c *claim) settled(name string, lease pool.Lease, groups *plan.Groups) bool {
-	if req := c.requests[name]; req != nil {
-		return req.granted && hasGroups(req.want.Spec, groups)
-	}
-	return hasGroups(lease.Spec, groups)
-}
-
-func hasGroups(spec pool.Spec, groups *plan.Groups) bool {
-	return spec.Security == groups.Security && sets.New(spec.SecurityGroupIDs...).Equal(sets.New(groups.SecurityGroupIDs...))
-}
-
 // replace gets another port for an interface that lost its own before the pod started.
 func (r *Reconciler) replace(ctx context.Context, pod *corev1.Pod, c *claim, name string) (pool.Lease, error) {
 	wanted, err := r.plan(ctx, pod)
@@ -130,6 +114,9 @@ func (r *Reconciler) replace(ctx context.Context, pod *corev1.Pod, c *claim, nam
 	i := slices.IndexFunc(wanted, func(want plan.Interface) bool { return want.Name == name })
 	if i < 0 {
 		return pool.Lease{}, fmt.Errorf("%w; delete the pod", pool.ErrPortGone)
+	}
+	if _, err := r.narrow(ctx, pod, c, &wanted[i]); err != nil {
+		return pool.Lease{}, err
 	}
 	lease, err := c.ask(ctx, r.Pool, wanted[i])
 	if !errors.Is(err, pool.ErrPortGone) {

@@ -52,12 +52,14 @@ func (r *Reconciler) provide(ctx context.Context, pod *corev1.Pod) (reconcile.Re
 	}
 
 	// Ask for all before looking at any answer, so that cold pools fill side by side.
-	interfaces := make([]v1.Interface, len(wanted))
+	spec := v1.PodPortSpec{Pod: c.pod, NodeName: pod.Spec.NodeName, Interfaces: make([]v1.Interface, len(wanted))}
 	var troubles []error
 	for i, want := range wanted {
-		lease, err := c.ask(ctx, r.Pool, want)
+		lease, choice, err := r.acquire(ctx, pod, c, want)
 		if errors.Is(err, pool.ErrPortGone) {
-			lease, err = r.replace(ctx, pod, c, want.Name)
+			if _, err = r.replace(ctx, pod, c, want.Name); err == nil {
+				lease, choice, err = r.acquire(ctx, pod, c, want)
+			}
 		}
 		if errors.Is(err, pool.ErrConflict) && len(r.namesakes(c)) > 0 {
 			r.emit(pod, corev1.EventTypeWarning, "KeptPortGivenUp", err.Error())
@@ -67,21 +69,37 @@ func (r *Reconciler) provide(ctx context.Context, pod *corev1.Pod) (reconcile.Re
 			troubles = append(troubles, fmt.Errorf("%s: %w", want.Name, err))
 			continue
 		}
-		interfaces[i] = store.Interface(want.Name, lease)
-		interfaces[i].AddressPairs = texts(want.Pairs)
+		spec.Interfaces[i] = store.Interface(want.Name, lease)
+		spec.Interfaces[i].AddressPairs = texts(want.Pairs)
+		noteChoice(&spec, i, choice, true)
 	}
 	if len(troubles) > 0 {
 		return r.report(ctx, pod, c, errors.Join(troubles...)), nil
 	}
 
-	if err := r.save(ctx, c, v1.PodPortSpec{Pod: c.pod, NodeName: pod.Spec.NodeName, Interfaces: interfaces}); err != nil {
+	if err := r.save(ctx, c, spec); err != nil {
 		r.report(ctx, pod, c, err)
 		return reconcile.Result{}, err
 	}
-	log.FromContext(ctx).Info("recorded", "namespace", pod.Namespace, "pod", pod.Name, "port", interfaces[0].PortID)
+	log.FromContext(ctx).Info("recorded", "namespace", pod.Namespace, "pod", pod.Name, "port", spec.Interfaces[0].PortID)
 	c.watchAt = time.Now().Add(plugTime)
 	r.visitNamesakes(c)
 	return r.report(ctx, pod, c, nil), nil
+}
+
+// acquire returns a lease with the groups that the pod's policies give it now. It chooses
+// them again once it has the port, since they can depend on its address, and time has passed.
+func (r *Reconciler) acquire(ctx context.Context, pod *corev1.Pod, c *claim, configured plan.Interface) (lease pool.Lease, _ *plan.Choice, _ error) {
+	for {
+		want := configured
+		choice, err := r.narrow(ctx, pod, c, &want)
+		if err != nil || lease.Port.ID != "" && c.settled(want.Name, lease, choice) {
+			return lease, choice, err
+		}
+		if lease, err = c.ask(ctx, r.Pool, want); err != nil {
+			return lease, nil, err
+		}
+	}
 }
 
 // plan returns a pod's interfaces, placed on its node.

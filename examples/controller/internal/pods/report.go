@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/portpool/portpool/examples/controller/internal/plan"
+	"github.com/portpool/portpool/examples/controller/internal/secgroups"
 	"github.com/portpool/portpool/pool"
 )
 
@@ -32,10 +33,14 @@ var reasons = []struct {
 	{pool.ErrForbidden, corev1.EventTypeWarning, "ForbiddenByNeutron"},
 	{pool.ErrPortGone, corev1.EventTypeWarning, "PortGone"},
 	{plan.ErrNoNetwork, corev1.EventTypeNormal, "WaitingForNetwork"},
+	{secgroups.ErrPending, corev1.EventTypeNormal, "WaitingForPolicy"},
 	{pool.ErrNotReady, corev1.EventTypeNormal, "WaitingForPort"},
 }
 
 func classify(trouble error) (eventType, reason string) {
+	if errors.Is(trouble, secgroups.ErrFailed) {
+		return corev1.EventTypeWarning, secgroups.Reason(trouble)
+	}
 	for _, known := range reasons {
 		if errors.Is(trouble, known.cause) {
 			return known.eventType, known.reason

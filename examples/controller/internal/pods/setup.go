@@ -80,7 +80,8 @@ func (r *Reconciler) start(ctx context.Context, wake func(types.UID)) {
 	}
 }
 
-func (r *Reconciler) visit(uid types.UID) {
+// Visit has a pod reconciled soon. It does not block.
+func (r *Reconciler) Visit(uid types.UID) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.wake != nil {
@@ -92,7 +93,7 @@ func (r *Reconciler) visit(uid types.UID) {
 func (r *Reconciler) recordDeleted(uid types.UID) {
 	if c := r.claim(uid); c != nil {
 		c.doubted.Store(true)
-		r.visit(uid)
+		r.Visit(uid)
 	}
 }
 
@@ -117,10 +118,10 @@ func (r *Reconciler) OnEvent(e pool.Event) {
 	if r.claim(uid) == nil { // it may be a StatefulSet's
 		for _, c := range r.keptClaims(e.Owner) {
 			uid = c.pod.UID
-			r.visit(uid)
+			r.Visit(uid)
 		}
 	}
-	r.visit(uid)
+	r.Visit(uid)
 
 	// TryAcquire and Lookup do not tell these apart from a healthy wait or lease.
 	reason := map[pool.EventKind]string{pool.EventDelayed: "PortDelayed", pool.EventPortBroken: "PortBroken"}[e.Kind]

@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -34,13 +35,21 @@ func (s Store) Pods(ctx context.Context, opts ...client.ListOption) ([]corev1.Po
 func Slim(pod *corev1.Pod) {
 	pod.ManagedFields = nil
 	var containers []corev1.Container
-	for _, container := range pod.Spec.Containers {
-		if len(container.Ports) > 0 {
-			containers = append(containers, corev1.Container{Ports: container.Ports})
-		}
+	if ports := Ports(pod); len(ports) > 0 {
+		containers = []corev1.Container{{Ports: ports}}
 	}
 	pod.Spec = corev1.PodSpec{NodeName: pod.Spec.NodeName, HostNetwork: pod.Spec.HostNetwork, Containers: containers}
 	pod.Status = corev1.PodStatus{Phase: pod.Status.Phase, PodIP: pod.Status.PodIP, PodIPs: pod.Status.PodIPs}
+}
+
+// Ports returns those of a pod's containers and sidecars.
+func Ports(pod *corev1.Pod) (ports []corev1.ContainerPort) {
+	for i, container := range slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers) {
+		if i < len(pod.Spec.Containers) || container.RestartPolicy != nil && *container.RestartPolicy == corev1.ContainerRestartPolicyAlways {
+			ports = append(ports, container.Ports...)
+		}
+	}
+	return ports
 }
 
 // UsesPorts reports whether a pod is scheduled, is not on the host network, and has not completed.

@@ -1,0 +1,241 @@
+package secgroups
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/portpool/portpool/examples/controller/internal/policies"
+)
+
+const (
+	// readEvery is the least time between two readings that only look for outside edits.
+	// On a large cloud it grows, so that they take no more than a fiftieth of the time.
+	readEvery, readShare = 30 * time.Second, 50
+	// linger spares a group whose policy is deleted and applied again.
+	linger = 10 * time.Second
+	// lateWrites is how long to keep reading after the last group has gone, for a create that lands late.
+	lateWrites = 2 * callTimeout
+
+	networksJob, groupsJob = "read the networks", "read the groups"
+)
+
+// memory is what one round leaves to the next.
+type memory struct {
+	unusedSince    map[string]time.Time
+	networksReadAt time.Time
+	lookUntil      time.Time
+	warned         map[types.UID]warning
+}
+
+// round returns how long the next may wait if nothing happens.
+func (e *Enforcer) round(ctx context.Context) (next time.Duration, _ error) {
+	s, err := e.newSurvey(ctx)
+	if err != nil {
+		return 0, err
+	}
+	// A job's outcome is in the cloud before it leaves its crew, so the crews are read first.
+	readFailures, reading := e.readers.state()
+	buildFailures, building := e.builders.state()
+	s.networkFailure, s.groupFailure, s.cloud = readFailures[networksJob], readFailures[groupsJob], e.keeper.snapshot()
+	if len(s.policies)+len(s.cloud.compiled)+len(readFailures) > 0 || building {
+		e.lookUntil = time.Now().Add(lateWrites)
+	}
+	if time.Now().After(e.lookUntil) && !reading {
+		e.usage.Store(nil)
+		e.publish(nil, nil)
+		return time.Hour, nil
+	}
+
+	e.awake()
+	if err := e.findPorts(ctx, s); err != nil {
+		return 0, err
+	}
+	e.compile(ctx, s)
+	if s.project != "" {
+		e.keeper.project.Store(&s.project)
+	}
+	open := s.compare(buildFailures)
+	s.settle(e.Pods)
+	e.publish(s.view, func(uid types.UID) bool { return s.pods[uid] != nil })
+	rolling := e.visitPods(s)
+	e.rolling.Store(rolling)
+	e.usage.Store(s.usage())
+	e.warn(s)
+
+	next = e.read(ctx, s, buildFailures)
+	e.build(ctx, s, open, buildFailures)
+	if lingering := e.sweep(ctx, s, buildFailures); lingering || rolling {
+		next = min(next, time.Second)
+	}
+	return next, nil
+}
+
+// compare finds the groups that are ready, and returns those on which work can be done.
+func (s *survey) compare(failures map[string]failure) (open []*policies.Group) {
+	s.ready, s.failures, s.named = map[string]string{}, map[string]failure{}, s.cloud.named()
+	for name, g := range s.plan.Groups {
+		w := s.cloud.workFor(g)
+		if w.done() {
+			s.ready[name] = s.cloud.ids[name]
+			continue
+		}
+		if w.possible() {
+			open = append(open, g)
+		}
+		for _, cause := range append(w.awaited, name) {
+			f := failures[cause]
+			if f.err != nil && !f.lasting() && s.groupFailure.lasting() {
+				f = s.groupFailure // it is not tried again before a reading
+			}
+			if f.err != nil && !s.failures[name].lasting() {
+				s.failures[name] = f
+			}
+		}
+	}
+	return open
+}
+
+// settle finds the peer groups that running pods have yet to join.
+func (s *survey) settle(pods Pods) {
+	s.unsettled = sets.New[string]()
+	hopeless := func(g *policies.Group) bool { return s.failures[g.Name].lasting() }
+	for i := range s.ports {
+		port := &s.ports[i]
+		if port.endpoint == nil {
+			port.wish = s.wishOf(port.Port)
+			continue
+		}
+		port.wish = s.wishFor(port.Port, port.endpoint)
+		for _, g := range port.Peers {
+			joins := port.Running && !slices.Contains(port.Held, s.cloud.ids[g.Name])
+			if joins && !hopeless(g) && !slices.ContainsFunc(port.Open, hopeless) && !pods.Stuck(port.Pod.UID) {
+				s.unsettled.Insert(g.Name)
+			}
+		}
+	}
+}
+
+// visitPods has running pods change their groups, or hear why they cannot. It reports whether any is changing.
+func (e *Enforcer) visitPods(s *survey) (rolling bool) {
+	s.unfit = map[types.NamespacedName]error{}
+	for _, port := range s.ports {
+		c, err := s.choose(port.Port, port.wish)
+		if port.final || errors.Is(err, errMacvlan) || errors.Is(err, errHidden) {
+			for _, name := range port.wish.Policies {
+				s.unfit[types.NamespacedName{Namespace: port.Pod.Namespace, Name: name}] = err
+			}
+		}
+		if !port.Running {
+			continue
+		}
+		changes := c != nil && !slices.Equal(c.Policies, port.Port.Policies)
+		if c != nil && port.endpoint != nil {
+			ids := c.SecurityGroupIDs
+			if ids == nil && c.Configured == nil {
+				ids = slices.DeleteFunc(slices.Clone(port.configured), func(id string) bool { return id == policies.Unfiltered })
+			}
+			changes = changes || !slices.Equal(slices.Sorted(slices.Values(ids)), slices.Sorted(slices.Values(port.Held)))
+		} else if c != nil {
+			changes = changes || port.Narrowed && c.Configured == nil
+		}
+		if changes || errors.Is(err, ErrFailed) {
+			e.Pods.Visit(port.Pod.UID)
+		}
+		rolling = rolling || changes && !e.Pods.Stuck(port.Pod.UID)
+	}
+	return rolling || s.partial
+}
+
+// read returns the time until the next reading is due.
+func (e *Enforcer) read(ctx context.Context, s *survey, buildFailures map[string]failure) time.Duration {
+	readAt, took := e.keeper.lastRead()
+	period := max(readEvery, readShare*took)
+	var jobs []job
+	if all := time.Since(e.networksReadAt) >= period; all || s.lacksNetworks() {
+		if all {
+			e.networksReadAt = time.Now()
+		}
+		jobs = append(jobs, job{networksJob, func(ctx context.Context) error { return e.keeper.readNetworks(ctx, s.needs, all) }})
+	}
+	unsure := slices.ContainsFunc(slices.Collect(maps.Values(buildFailures)), func(f failure) bool { return f.needsReading(readAt) })
+	// The networks say which project to list.
+	if due := time.Since(readAt) >= period; (due || unsure || s.lacksGroups()) && (len(s.needs.projects) > 0 || !s.lacksNetworks()) {
+		jobs = append(jobs, job{groupsJob, func(ctx context.Context) error { return e.keeper.readGroups(ctx, s.needs) }})
+	}
+	e.readers.assign(ctx, jobs, func(key string) bool { return slices.ContainsFunc(jobs, func(j job) bool { return j.key == key }) })
+	if next := period - time.Since(readAt); next > 0 {
+		return next
+	}
+	return period
+}
+
+// needsReading reports whether the call may have had an effect that no reading has shown.
+func (f failure) needsReading(readAt time.Time) bool {
+	return f.err != nil && !errors.Is(f.err, ErrQuota) && !errors.Is(f.err, errRefused) && !readAt.After(f.at)
+}
+
+// build starts with what all isolated pods need, and leaves to the last what no pod has asked for yet.
+func (e *Enforcer) build(ctx context.Context, s *survey, open []*policies.Group, failures map[string]failure) {
+	urgency := map[string]int{}
+	for _, port := range s.ports {
+		for _, g := range port.Groups {
+			if urgency[g.Name] > 0 {
+				continue
+			}
+			urgency[g.Name] = 1
+			if slices.Contains(s.plan.Shared, g) {
+				urgency[g.Name] = 3
+			}
+			for _, r := range g.Rules {
+				urgency[r.Group] = max(urgency[r.Group], 2)
+			}
+		}
+	}
+	slices.SortFunc(open, func(a, b *policies.Group) int {
+		return cmp.Or(cmp.Compare(urgency[b.Name], urgency[a.Name]), cmp.Compare(b.Name, a.Name))
+	})
+	readAt, _ := e.keeper.lastRead()
+	var jobs []job
+	for _, g := range open {
+		if !s.partial && s.project != "" && !failures[g.Name].needsReading(readAt) {
+			jobs = append(jobs, job{g.Name, func(ctx context.Context) error { return e.keeper.build(ctx, g) }})
+		}
+	}
+	e.builders.assign(ctx, jobs, func(name string) bool { return s.plan.Groups[name] != nil && s.ready[name] == "" })
+}
+
+// sweep deletes the groups that nothing needs, and reports whether some wait for that.
+func (e *Enforcer) sweep(ctx context.Context, s *survey, buildFailures map[string]failure) (lingering bool) {
+	pressed := slices.ContainsFunc(slices.Collect(maps.Values(buildFailures)), func(f failure) bool { return errors.Is(f.err, ErrQuota) })
+	unusedSince := map[string]time.Time{}
+	var jobs []job
+	for id, name := range s.cloud.compiled {
+		wanted := s.plan.Groups[name] != nil && s.cloud.ids[name] == id
+		if wanted || s.needs.held.Has(id) || s.named.Has(id) {
+			continue
+		}
+		unusedSince[id] = cmp.Or(e.unusedSince[id], time.Now())
+		if !pressed && time.Since(unusedSince[id]) < linger {
+			lingering = true
+		} else if !s.partial && s.networkFailure.err == nil && s.groupFailure.err == nil {
+			e.keeper.retire(id)
+			jobs = append(jobs, job{id, func(ctx context.Context) error {
+				err := e.keeper.delete(ctx, id)
+				if err == nil {
+					e.builders.hurry()
+				}
+				return err
+			}})
+		}
+	}
+	e.unusedSince = unusedSince
+	e.sweeper.assign(ctx, jobs, s.cloud.ours)
+	return lingering
+}
