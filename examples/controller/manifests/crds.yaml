@@ -4,7 +4,7 @@ apiVersion: v1
 kind: Namespace
 metadata:
   name: portpool-system
-  labels: # both workloads use the host network, and the agent is privileged
+  labels: # both workloads use the host network, and the agent the node's files
     pod-security.kubernetes.io/enforce: privileged
 ---
 apiVersion: apiextensions.k8s.io/v1
@@ -158,6 +158,7 @@ spec:
                 destinations: {type: array, items: {type: string}}
                 home: {type: string}
                 lost: {type: array, items: {type: string}}
+                linkedAt: {type: string, format: date-time}
                 services: {type: array, items: {type: string}}
                 beyond: {type: array, items: {type: string}}
                 addresses: {type: array, items: {type: string}}

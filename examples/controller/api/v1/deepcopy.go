@@ -48,6 +48,7 @@ func (g *NodeGateway) DeepCopy() *NodeGateway {
 	out.Spec.Interfaces = copyEach(g.Spec.Interfaces, (*Interface).deepCopy)
 	out.Spec.Inlets = copyEach(g.Spec.Inlets, (*Interface).deepCopy)
 	out.Spec.Lost = slices.Clone(g.Spec.Lost)
+	out.Spec.LinkedAt = g.Spec.LinkedAt.DeepCopy()
 	out.Spec.Services = slices.Clone(g.Spec.Services)
 	out.Spec.Beyond = slices.Clone(g.Spec.Beyond)
 	out.Spec.Addresses = slices.Clone(g.Spec.Addresses)

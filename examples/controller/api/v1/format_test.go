@@ -23,10 +23,11 @@ func load(t *testing.T, file string, into runtime.Object) string {
 
 func TestStoredRecordsAreReadAndWrittenBackUnchanged(t *testing.T) {
 	for file, record := range map[string]runtime.Object{
-		"podport.yaml":          &v1.PodPort{},
-		"podport-kept.yaml":     &v1.PodPort{},
-		"namespacenetwork.yaml": &v1.NamespaceNetwork{},
-		"nodegateway.yaml":      &v1.NodeGateway{},
+		"podport.yaml":            &v1.PodPort{},
+		"podport-kept.yaml":       &v1.PodPort{},
+		"namespacenetwork.yaml":   &v1.NamespaceNetwork{},
+		"nodegateway-linked.yaml": &v1.NodeGateway{},
+		"nodegateway.yaml":        &v1.NodeGateway{},
 	} {
 		stored := load(t, file, record)
 		written, err := yaml.Marshal(record.DeepCopyObject())

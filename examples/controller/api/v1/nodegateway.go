@@ -33,6 +33,9 @@ type NodeGatewaySpec struct {
 	Inlets []Interface `json:"inlets,omitempty"`
 	// Lost has the ids of those Interfaces whose ports are gone, until they are replaced.
 	Lost []string `json:"lost,omitempty"`
+	// LinkedAt is set while the node has pods from before that time, when pods had no links to their node.
+	// Their connections to Services run through the node's ports on the backends' networks, so those stay.
+	LinkedAt *metav1.Time `json:"linkedAt,omitempty"`
 
 	// Services are the CIDRs of the cluster's Services.
 	Services []string `json:"services,omitempty"`

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
@@ -18,6 +19,7 @@ import (
 // resident is a pod with a port on a node.
 type resident struct {
 	main      v1.Interface
+	since     time.Time
 	hostPorts []v1.HostPort
 	// exposed says that outside clients reach the pod under their own address.
 	exposed bool
@@ -35,7 +37,7 @@ func (r *Reconciler) residents(ctx context.Context, node string, addresses []net
 		if len(record.Spec.Interfaces) == 0 || len(record.Spec.Interfaces[0].Addresses) == 0 {
 			continue
 		}
-		one := resident{main: record.Spec.Interfaces[0]}
+		one := resident{main: record.Spec.Interfaces[0], since: record.CreationTimestamp.Time}
 		var pods corev1.PodList
 		if err := r.Cache.List(ctx, &pods, client.MatchingFields{store.IndexUID: record.Name}, client.UnsafeDisableDeepCopy); err != nil {
 			return nil, fmt.Errorf("find a record's pod: %w", err)

@@ -10,7 +10,9 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/portpool/portpool/examples/controller/api/v1"
 	"github.com/portpool/portpool/examples/controller/internal/store"
@@ -56,8 +58,35 @@ func (p *provision) acquireAll(ctx context.Context, residents []resident) {
 			p.acquire(ctx, &p.next.Inlets, interfaceName(v1.InletInterfacePrefix, spec), spec)
 		}
 	}
+	p.keepForOlderPods(ctx, residents, home)
 	for _, interfaces := range [][]v1.Interface{p.next.Interfaces, p.next.Inlets} {
 		slices.SortFunc(interfaces, func(a, b v1.Interface) int { return strings.Compare(a.Name, b.Name) })
+	}
+}
+
+// keepForOlderPods serves [v1.NodeGatewaySpec.LinkedAt]. A network whose namespace is being deleted is let go all the same.
+func (p *provision) keepForOlderPods(ctx context.Context, residents []resident, spec pool.Spec) {
+	linkedAt := p.recorded.LinkedAt
+	if len(p.recorded.Services) == 0 && len(p.recorded.Interfaces) > 0 {
+		linkedAt = new(metav1.Now().Rfc3339Copy())
+	}
+	if linkedAt == nil || !slices.ContainsFunc(residents, func(pod resident) bool { return !pod.since.After(linkedAt.Time) }) {
+		return
+	}
+	p.next.LinkedAt = linkedAt
+	var networks v1.NamespaceNetworkList
+	if err := p.Cache.List(ctx, &networks, client.UnsafeDisableDeepCopy); err != nil {
+		p.troubles = append(p.troubles, fmt.Errorf("list NamespaceNetworks: %w", err))
+	}
+	for _, network := range networks.Items {
+		spec.NetworkID, spec.SubnetIDs = network.Spec.NetworkID, []string{network.Spec.SubnetID}
+		name := interfaceName(v1.GatewayInterfacePrefix, spec)
+		if !slices.Contains(namesOf(p.recorded), name) {
+			continue
+		}
+		if namespace, err := p.Planner.Namespace(ctx, network.Spec.Namespace); err == nil && namespace.DeletionTimestamp == nil {
+			p.acquire(ctx, &p.next.Interfaces, name, spec)
+		}
 	}
 }
 

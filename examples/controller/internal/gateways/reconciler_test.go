@@ -262,6 +262,34 @@ func TestANodeHasAPortOnANamespacesNetworkOnlyWhileItHasPodsThere(t *testing.T) 
 	})
 }
 
+func TestPodsFromBeforeTheLinksKeepTheirNodesPortsOnOtherNetworks(t *testing.T) {
+	for cause, end := range map[string]func(*harness, *v1.PodPort) error{
+		"the old pod goes":   func(h *harness, old *v1.PodPort) error { return h.API.Delete(h.t.Context(), old) },
+		"the namespace goes": func(h *harness, _ *v1.PodPort) error { return h.API.Delete(h.t.Context(), h.Namespace) },
+	} {
+		scenario(t, func(t *testing.T, h *harness) {
+			network := h.Neutron.AddNetwork(neutronfake.NetworkOpts{CIDRs: []string{"10.9.0.0/24"}})
+			h.Create(&v1.NamespaceNetwork{
+				ObjectMeta: h.Store.Meta(h.Namespace.UID),
+				Spec:       v1.NamespaceNetworkSpec{Namespace: h.Namespace.Name, NetworkID: network.ID, SubnetID: network.Subnets[0].ID},
+			})
+			old, passing := h.run(h.NewPod("old"), h.Network, 0, "10.0.0.5/24"), h.run(h.NewPod("passing"), network, 0, "10.9.0.5/24")
+			before := h.record("node-1")
+			require.Len(t, before.Interfaces, 2)
+			require.NoError(t, h.API.Delete(t.Context(), passing))
+			var record v1.NodeGateway
+			require.NoError(t, h.API.Get(t.Context(), client.ObjectKey{Name: "node-1"}, &record))
+			record.Spec = v1.NodeGatewaySpec{Host: before.Host, Destinations: before.Destinations, Interfaces: before.Interfaces}
+			require.NoError(t, h.API.Update(t.Context(), &record))
+
+			h.lead()
+			assert.Equal(t, before.Interfaces, h.interfaces("node-1"), cause)
+			require.NoError(t, end(h, old))
+			assert.Len(t, h.interfaces("node-1"), 1, cause)
+		})
+	}
+}
+
 func TestANodeFollowsItsPodsOntoAnotherSubnetOfTheNetwork(t *testing.T) {
 	scenario(t, func(t *testing.T, h *harness) {
 		h.Planner.Conf.Spec.NetworkID, h.Planner.Conf.Spec.SubnetIDs = h.Network.ID, nil

@@ -71,6 +71,12 @@ func (r *Reconciler) SetUp(mgr manager.Manager) error {
 		Watches(&corev1.Pod{}, enqueue(func(_ context.Context, pod client.Object) []string {
 			return []string{pod.(*corev1.Pod).Spec.NodeName}
 		}), builder.WithPredicates(relabelled)).
+		Watches(&corev1.Namespace{}, enqueue(func(ctx context.Context, namespace client.Object) []string {
+			if namespace.GetDeletionTimestamp() == nil || !r.Planner.NetworkPerNamespace {
+				return nil
+			}
+			return r.nodeNames(ctx)
+		})).
 		Watches(&corev1.Service{}, enqueue(func(ctx context.Context, service client.Object) []string {
 			if !keepsClientAddress(service.(*corev1.Service)) {
 				return nil
