@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"log"
-	"net/http"
 	"os"
 	"os/signal"
 	"reflect"
@@ -49,6 +48,7 @@ type agent struct {
 	// available is what the node's condition was last set to.
 	available *bool
 	ready     atomic.Bool
+	failures  atomic.Uint64
 }
 
 // Run is "portpool agent". It blocks until a signal comes.
@@ -61,6 +61,7 @@ func Run(args []string) error {
 	f.StringVar(&a.binDir, "bin-dir", "/opt/cni/bin", "the runtime's `directory` of CNI plugins")
 	f.StringVar(&a.confDir, "conf-dir", "/etc/cni/net.d", "the runtime's `directory` of CNI configurations")
 	health := f.String("health-address", "127.0.0.1:8083", "`address` of /readyz")
+	metrics := f.String("metrics-address", "", "`address` of /metrics (default: none)")
 	uninstall := f.Bool("uninstall", false, "remove the plugin, its files and the node's interfaces, unless a pod uses them")
 	if err := f.Parse(args); err != nil {
 		return err
@@ -81,7 +82,10 @@ func Run(args []string) error {
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	go a.serveHealth(*health)
+	go serve(*health, "/readyz", a.serveReady)
+	if *metrics != "" {
+		go serve(*metrics, "/metrics", a.serveMetrics)
+	}
 	if *uninstall {
 		a.uninstall(ctx)
 		return nil
@@ -102,16 +106,6 @@ func Run(args []string) error {
 	return nil
 }
 
-func (a *agent) serveHealth(address string) {
-	mux := http.NewServeMux()
-	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if !a.ready.Load() {
-			http.Error(w, "the node is not set up; the log says why", http.StatusServiceUnavailable)
-		}
-	})
-	log.Fatal((&http.Server{Addr: address, Handler: mux, ReadHeaderTimeout: 10 * time.Second}).ListenAndServe())
-}
-
 // follow keeps the node in line with the cluster until ctx ends.
 func (a *agent) follow(ctx context.Context) {
 	repair := time.NewTicker(repairEvery)
@@ -124,6 +118,7 @@ func (a *agent) follow(ctx context.Context) {
 		var retry <-chan time.Time
 		if wasReady := a.ready.Swap(err == nil); err != nil {
 			log.Print(err)
+			a.failures.Add(1)
 			retry = time.After(retryPause)
 		} else if !wasReady {
 			log.Print("the node is ready for pods")
