@@ -49,7 +49,9 @@ func newCore(cfg Config, can capabilities, seed uint64, now time.Time) *core {
 // start begins the recovery. Its future fails only on a wrong setup.
 func (c *core) start() *future {
 	c.phase, c.started = PhaseRecovering, c.now
-	c.leasesInDoubt = c.cfg.CoolDown > 0 && !c.isAlone()
+	if c.cfg.CoolDown > 0 && !c.isAlone() {
+		c.leasesInDoubt = c.can.drivers
+	}
 	c.filler.tidyForever()
 	return c.reconciler.recoverAll()
 }

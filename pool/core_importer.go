@@ -257,8 +257,10 @@ func (im *importer) follow(c *claim, seen *Observation, found *comparison) {
 	if !slices.Equal(seen.Port.MAC, p.MAC) || p.home.key.host != "" && !seen.Port.hasAddressesOf(p.Port) {
 		p.life.Doom()
 	}
-	wasActive := p.Active
-	im.observeLeased(p, seen)
+	wasActive, profile := p.Active, p.Profile
+	if im.observeLeased(p, seen); im.mayLag(p, im.now) {
+		p.Profile = profile
+	}
 	c.fault, c.onServer, p.Active = nil, seen.TakenBy != "", wasActive
 	im.setActive(p, seen.Port.Active)
 }

@@ -190,7 +190,7 @@ func (im *importer) restore(h Holding, seen *Observation, found *comparison) {
 // enterPlaceholder stands in for a recorded port until the guard has found it, or found it gone.
 func (im *importer) enterPlaceholder(id string) *port {
 	p := im.enter(&Observation{Handle: handleOf(id)}, im.outside, setAside)
-	if p.origin = foreign; im.phase == PhaseRunning || im.leasesInDoubt {
+	if p.origin = foreign; im.phase == PhaseRunning || len(im.leasesInDoubt) > 0 {
 		p.placed = im.now.Unix() // another Manager may have only just made it
 	}
 	im.markMissing(p)

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/portpool/portpool/pool/internal/portstate"
@@ -47,8 +48,8 @@ type ledger struct {
 	// namesInDoubt says that the names are the record, and that the recovery may have
 	// missed some that an earlier Manager wrote.
 	namesInDoubt bool
-	// leasesInDoubt says that the reads so far may have missed what an earlier Manager did to its leases' ports.
-	leasesInDoubt bool
+	// leasesInDoubt has the drivers whose listings so far may have missed what an earlier Manager did to its leases' ports.
+	leasesInDoubt []string
 	// releasedUnseen has the unknown owners that were released while their names may yet turn up.
 	releasedUnseen map[string]struct{}
 	// refusal, if set, is the answer to every new owner.
@@ -119,7 +120,12 @@ func (l *ledger) leasesSettle() time.Time { return l.started.Add(l.cfg.CoolDown 
 
 // mayBeOutdated reports a restored lease whose port this Manager may not have seen as its owner knows it.
 func (l *ledger) mayBeOutdated(c *claim) bool {
-	return c.unseen || c.restored && l.leasesInDoubt && c.hasPort() && !c.port.writes.Differs(portstate.Host) && !c.port.writes.MayChange(portstate.Host)
+	if !c.restored || !c.hasPort() || c.unseen {
+		return c.unseen
+	}
+	p := c.port
+	return slices.ContainsFunc(l.leasesInDoubt, func(driver string) bool { return driver == "" || driver == p.driver }) &&
+		!p.writes.Differs(portstate.Host) && !p.writes.MayChange(portstate.Host)
 }
 
 // catchUp takes Neutron's word for such a lease, but for the groups that its owner has asked for since.

@@ -229,8 +229,12 @@ func (r *reconciler) compared(s *sweep) {
 	} else if r.namesInDoubt = false; len(r.unrecovered) == 0 {
 		clear(r.releasedUnseen)
 	}
-	if r.leasesInDoubt = r.leasesInDoubt && len(r.ports) > 0 && s.beganAt.Before(r.leasesSettle()); r.leasesInDoubt {
-		r.reconcileBy(later(r.leasesSettle(), r.lateUntil))
+	if settle := r.leasesSettle(); len(r.leasesInDoubt) > 0 && len(r.ports) > 0 && s.beganAt.Before(settle) {
+		r.reconcileBy(later(settle, r.lateUntil))
+	} else {
+		r.leasesInDoubt = slices.DeleteFunc(slices.Clone(r.leasesInDoubt), func(driver string) bool {
+			return slices.Contains(s.drivers, driver) && !slices.Contains(r.failing, driver)
+		})
 	}
 	if s.beganAt.Before(r.lateUntil) {
 		r.reconcileBy(r.lateUntil)

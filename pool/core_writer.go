@@ -110,6 +110,9 @@ func (w *writer) updated(p *port, change Change, attributes *Attributes) {
 	if change.Description != nil {
 		p.writes.Set(portstate.Mark, false)
 	}
+	if change.Scrub {
+		p.Profile = nil
+	}
 	if change.Scrub || attributes != nil {
 		p.writes.Set(portstate.Attributes, !attributes.isEmpty())
 	}

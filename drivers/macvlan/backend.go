@@ -17,6 +17,7 @@ type Backend struct {
 	api *neutronapi.Client
 	// pairLimit is the most pairs on a port, and 0 until Neutron has refused more.
 	pairLimit atomic.Int64
+	retired   retired
 	carried   carried
 }
 
@@ -107,6 +108,7 @@ func (b *Backend) Update(ctx context.Context, port pool.Handle, change pool.Chan
 		return fmt.Errorf("address pairs and QoS policies are %w by the macvlan driver: only those of the VM's port count", pool.ErrUnsupported)
 	}
 	if change.Reattach {
+		b.retired.add(port)
 		if _, err := b.carry(ctx, port.Port.ParentID, []pool.Observation{{Handle: port}}); err != nil {
 			return err
 		}

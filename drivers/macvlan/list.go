@@ -22,8 +22,12 @@ func (b *Backend) List(ctx context.Context, query pool.Query) ([]pool.Observatio
 	return b.describe(ctx, query, ports)
 }
 
-// ListPage implements [pool.Pager]. It selects and fails as List does.
+// ListPage implements [pool.Pager]. It selects and fails as List does. A listing of all ports first
+// finishes earlier deletes, whose pairs a racing write may have put back.
 func (b *Backend) ListPage(ctx context.Context, query pool.PageQuery) (pool.Page, error) {
+	if query.MarkID != "" && query.Cursor == "" && query.Name == "" && query.MadeFor == nil {
+		b.finishDeletes(ctx)
+	}
 	ports, next, err := b.api.SelectPage(ctx, query)
 	if err != nil {
 		return pool.Page{}, err
@@ -185,13 +189,10 @@ func (c carriers) of(port pool.Handle) *neutronapi.Port {
 
 // carriersOf reads the VMs that the handles name, and their whole networks only if those do not carry all.
 func (b *Backend) carriersOf(ctx context.Context, ports []pool.Handle) (carriers, error) {
-	var expected, networks []string
+	var expected []string
 	for _, port := range ports {
 		if port.Port.ParentID != "" {
 			expected = append(expected, port.Port.ParentID)
-		}
-		if port.Spec.NetworkID != "" {
-			networks = append(networks, port.Spec.NetworkID)
 		}
 	}
 	if len(expected) == len(ports) {
@@ -201,6 +202,6 @@ func (b *Backend) carriersOf(ctx context.Context, ports []pool.Handle) (carriers
 			return index, err
 		}
 	}
-	vms, err := b.api.CarriersOn(ctx, networks)
+	vms, err := b.api.CarriersOn(ctx, networksOf(ports))
 	return indexCarriers(vms), err
 }

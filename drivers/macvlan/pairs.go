@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -116,22 +115,11 @@ func (b *Backend) Delete(ctx context.Context, handles []pool.Handle) ([]string, 
 	if err != nil {
 		return nil, err
 	}
-	// By MAC alone, since a port's address may have been changed.
-	byVM := map[string][]string{}
 	for _, handle := range handles {
-		for _, vm := range vms.withMAC(handle) {
-			if !strings.EqualFold(vm.MAC, handle.Port.MAC.String()) {
-				byVM[vm.ID] = append(byVM[vm.ID], handle.Port.MAC.String())
-			}
-		}
+		b.retired.add(handle)
 	}
-	for _, id := range slices.Sorted(maps.Keys(byVM)) {
-		_, err := b.api.EditPairs(ctx, id, func(pairs []neutronapi.AddressPair) []neutronapi.AddressPair {
-			return slices.DeleteFunc(pairs, func(pair neutronapi.AddressPair) bool { return slices.Contains(byVM[id], strings.ToLower(pair.MAC)) })
-		})
-		if err != nil && !errors.Is(err, pool.ErrPortGone) {
-			return nil, err
-		}
+	if err := b.dropPairs(ctx, vms, handles); err != nil {
+		return nil, err
 	}
 	gone, err := b.api.Delete(ctx, handles)
 	return gone, cmp.Or(err, late)

@@ -110,3 +110,16 @@ func TestANewSLAACSubnetBreaksNoPodOfAFullVM(t *testing.T) {
 		}
 	})
 }
+
+func TestAPairThatAnotherManagersWriteBringsBackIsTakenOffAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		m, _ := s.start("test")
+		require.NoError(t, m.Prewarm(t.Context(), s.spec, 1))
+		pair := s.pairs()[0]
+		require.NoError(t, m.Drain(t.Context(), pool.Selector{All: true}))
+		s.setPairs(ports.AddressPair{IPAddress: pair.IP, MACAddress: pair.MAC})
+		time.Sleep(11 * time.Minute)
+		assert.Empty(t, s.pairs())
+	})
+}

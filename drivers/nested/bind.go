@@ -97,7 +97,10 @@ func (m *move) transfer(ctx context.Context) error {
 	}
 	a := attachment{backend: m.backend, vm: m.to, loose: ids, vlans: map[string]int{}}
 	err := a.run(ctx)
-	if neutronapi.Refused(err, "PortInUse", "ParentPortInUse", "TrunkPortInUse") {
+	if neutronapi.Refused(err, "PortInUse") {
+		return neutronapi.Reclassify(err, nil) // it has a device_id that the read did not show yet, and the next attempt parks it
+	}
+	if neutronapi.Refused(err, "ParentPortInUse", "TrunkPortInUse") {
 		return neutronapi.Reclassify(err, pool.ErrConflict) // unlike a new port, it cannot be given up for gone
 	}
 	return err

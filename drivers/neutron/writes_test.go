@@ -191,3 +191,59 @@ func TestAttributesOnAPortThatReadsDoNotShowYetCostNoOther(t *testing.T) {
 		assert.Len(t, s.Ports(), 1)
 	})
 }
+
+func TestTheNextLeaseHasNoneOfTheLastOwnersProfile(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &managed{site: newSite(t, neutronfake.NetworkOpts{})}
+		s.start(t, false)
+		first, err := s.acquire(t, pool.Request{})
+		require.NoError(t, err)
+		_, err = s.m.Bind(t.Context(), "owner", pool.Placement{Host: host, Profile: []byte(`{"pci_slot": "01"}`)})
+		require.NoError(t, err)
+		require.NoError(t, s.m.Release(t.Context(), "owner"))
+		time.Sleep(time.Minute)
+		next := drivertest.Acquire(t, s.m, "next", s.spec).Port
+		require.Equal(t, first, next.ID)
+		assert.Empty(t, next.Profile)
+	})
+}
+
+func TestAServerThatReadsDoNotShowYetKeepsItsPort(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &managed{site: newSite(t, neutronfake.NetworkOpts{}, neutronfake.WithReadLag(3*time.Second))}
+		s.start(t, true)
+		id, err := s.acquire(t, pool.Request{})
+		require.NoError(t, err)
+		time.Sleep(time.Minute)
+		s.attach(id, "nova", "hv-1")
+		require.NoError(t, s.m.Release(t.Context(), "owner"))
+		time.Sleep(time.Minute)
+		assert.Equal(t, serverID, s.port(t, id).DeviceID)
+	})
+}
+
+func TestASuccessorKeepsWhatItsPredecessorDidAtTheLastMoment(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := &managed{site: newSite(t, neutronfake.NetworkOpts{})}
+		start := func() (*pool.Manager, func()) {
+			cfg := pool.DefaultConfig("test")
+			cfg.Logger = drivertest.Config("").Logger
+			return drivertest.Start(t)(neutron.New(s.Client(), cfg))
+		}
+		old, stopOld := start()
+		id := drivertest.Acquire(t, old, "owner", s.spec).Port.ID
+		time.Sleep(time.Minute)
+		successor, _ := start()
+		require.NoError(t, old.SetSecurityGroups(t.Context(), "owner", nil))
+		_, err := old.Bind(t.Context(), "owner", pool.Placement{Host: "node-2"})
+		require.NoError(t, err)
+		stopOld()
+
+		s.RemoveHost("down")
+		_, err = successor.Bind(t.Context(), "owner", pool.Placement{Host: "down"})
+		require.ErrorIs(t, err, pool.ErrBinding)
+		time.Sleep(10 * time.Minute)
+		assert.Empty(t, s.port(t, id).SecurityGroupIDs)
+		assert.Equal(t, "node-2", s.port(t, id).Host)
+	})
+}

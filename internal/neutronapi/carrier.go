@@ -126,6 +126,12 @@ func (c *Client) NameCarrier(ctx context.Context, portID string, tags []string, 
 	return c.putTags(ctx, portID, withCarrier(tags, carrierID))
 }
 
+// HasPortWith reports whether a network has a port with a MAC.
+func (c *Client) HasPortWith(ctx context.Context, networkID, mac string) (bool, error) {
+	ports, err := c.listPorts(ctx, url.Values{"fields": {"id"}, "network_id": {networkID}}, "mac_address", []string{mac})
+	return len(ports) > 0, err
+}
+
 func withCarrier(tags []string, carrierID string) []string {
 	if carrierID == "" {
 		return tags

@@ -27,12 +27,13 @@ func (c *Client) Delete(ctx context.Context, handles []pool.Handle) ([]string, e
 		return nil, err
 	}
 	// Neutron deletes a running server's port like any other. A subport cannot be one.
-	loose, err := c.portsByID(ctx, byTrunk[""], []string{"id", "device_id", "device_owner"})
+	loose, err := c.portsByID(ctx, byTrunk[""], []string{"id", "device_id", "device_owner", "revision_number"})
 	if err != nil {
 		return nil, err
 	}
-	d := deletion{client: c}
+	d := deletion{client: c, conditions: map[string]map[string]string{}}
 	for i := range loose {
+		d.conditions[loose[i].ID] = loose[i].unchanged()
 		if taken := c.CheckNotTaken(&loose[i]); taken != nil {
 			d.refusal, byTrunk[""] = taken, slices.DeleteFunc(byTrunk[""], func(id string) bool { return id == loose[i].ID })
 		}
@@ -41,7 +42,7 @@ func (c *Client) Delete(ctx context.Context, handles []pool.Handle) ([]string, e
 	if err == nil && len(d.stillAttached) > 0 {
 		// An attach landed late, or someone put these ports on a trunk.
 		if byTrunk, err = c.trunksHolding(ctx, d.stillAttached); err == nil {
-			d.lastTry = true
+			d.lastTry, d.conditions = true, nil
 			err = d.run(ctx, byTrunk)
 		}
 	}
@@ -53,6 +54,8 @@ type deletion struct {
 	gone, stillAttached []string
 	refusal             error // the first
 	lastTry             bool
+	// conditions, by port, keep a delete from acting on a read that lags.
+	conditions map[string]map[string]string
 }
 
 // run takes port ids by trunk, with "" for ports on none.
@@ -73,10 +76,12 @@ func (d *deletion) run(ctx context.Context, byTrunk map[string][]string) error {
 
 func (d *deletion) deleteEach(ctx context.Context, ids []string) error {
 	for _, id := range ids {
-		err := d.client.do(ctx, call{op: "delete port", method: http.MethodDelete, path: []string{"ports", id}, port: id})
+		err := d.client.do(ctx, call{op: "delete port", method: http.MethodDelete, path: []string{"ports", id}, port: id, conditions: d.conditions[id]})
 		switch {
 		case err == nil || errors.Is(err, pool.ErrPortGone):
 			d.gone = append(d.gone, id)
+		case Refused(err, "RevisionNumberConstraintFailed"):
+			d.refusal = cmp.Or(d.refusal, Reclassify(err, nil))
 		case Refused(err, "PortInUseAsSubPort") && !d.lastTry:
 			d.stillAttached = append(d.stillAttached, id)
 		case d.fatal(err) != nil:
