@@ -33,7 +33,8 @@ type Backend interface {
 	// and also those that have a Defect.
 	Create(ctx context.Context, order Order) ([]Observation, error)
 	// List returns all the ports that match, or an error: never a part. It costs
-	// a few requests, not some for each port.
+	// a few requests, not some for each port. If it runs out of time while it makes
+	// progress, its error matches ErrNotReady too, and the next call gets longer.
 	List(ctx context.Context, query Query) ([]Observation, error)
 	// Active says for each port whether it is ACTIVE, in as few requests as
 	// possible. Ports that do not exist are left out.
@@ -181,6 +182,11 @@ type Filter struct {
 // equal expects sorted groups.
 func (f Filter) equal(other Filter) bool {
 	return f.Security == other.Security && slices.Equal(f.SecurityGroupIDs, other.SecurityGroupIDs)
+}
+
+// isWithin reports that f lets nothing through that other does not.
+func (f Filter) isWithin(other Filter) bool {
+	return f.Security == DenyAll || f.Security == other.Security && containsAll(other.SecurityGroupIDs, f.SecurityGroupIDs)
 }
 
 // isDefault reports a Filter that only [Backend.Resolve] can spell out.

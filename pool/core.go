@@ -131,7 +131,7 @@ func (c *core) advance(p *port) {
 	case p.timer.Pending():
 	case p.needsVerifying():
 		c.guard.verify(p)
-	case p.state == cleaning:
+	case p.state == cleaning, p.state == rested:
 		c.recycler.inspect(p)
 	case p.state == deleting:
 		c.deleter.enqueue(p)
@@ -142,7 +142,7 @@ func (c *core) flushPools() bool {
 	pools := take(&c.dirtyPools)
 	// All waiters first: a port that one of them can take is no surplus.
 	for _, p := range pools {
-		c.lessor.serve(p)
+		c.lessor.serveStock(p)
 		p.dirty = false // only now, or serving it would have it balanced twice
 	}
 	for _, p := range pools {
@@ -173,6 +173,8 @@ func (c *core) fireTimers() {
 			c.watcher.replaceStuck(p)
 		case settling, cooling:
 			c.move(p, cleaning)
+		case regrouped:
+			c.recycler.endRegrouping(p)
 		default:
 			c.markPort(p)
 		}

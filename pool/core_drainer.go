@@ -27,7 +27,7 @@ type drain struct {
 	future
 	sel   Selector
 	pools []*keyedPool
-	// ports are those that must be gone before it returns.
+	// ports are those that must be gone, or rid of the group, before it returns.
 	ports   []*port
 	awaited map[*port]bool
 	began   time.Time
@@ -37,9 +37,15 @@ func newDrainer(l *ledger, d *deleter, le *lessor, f *filler) *drainer {
 	return &drainer{ledger: l, deleter: d, lessor: le, filler: f}
 }
 
-// await dooms a port too, in case the record gives it back to an owner for a while.
+// blanks reports a Drain that frees a group. Its ports only lose their groups.
+func (d *drain) blanks() bool { return d.sel.SecurityGroupID != "" }
+
+// await dooms a port that must go, in case the record gives it back to an owner for a while.
 func (d *drain) await(p *port) {
-	if p.life.Doom(); !d.awaited[p] {
+	if !d.blanks() {
+		p.life.Doom()
+	}
+	if !d.awaited[p] {
 		d.awaited[p], d.ports = true, append(d.ports, p)
 	}
 }
@@ -52,11 +58,11 @@ func (dr *drainer) drain(sel Selector) *future {
 			d.sel.Host = p.key.host
 		}
 	}
-	for _, p := range dr.homes {
+	for _, p := range slices.Clone(dr.homes) {
 		if p != dr.outside && d.sel.matchesSource(*p.spec, p.subnets()) {
-			dr.retire(d, p)
+			dr.retirePool(d, p)
 		} else {
-			dr.doomStrangers(d, p)
+			dr.awaitStrangers(d, p)
 		}
 	}
 	for _, a := range dr.lessor.inOrder() {
@@ -81,9 +87,9 @@ func (dr *drainer) drain(sel Selector) *future {
 	return &d.future
 }
 
-func (dr *drainer) retire(d *drain, p *keyedPool) {
+func (dr *drainer) retirePool(d *drain, p *keyedPool) {
 	d.pools = append(d.pools, p)
-	p.retired, p.inDemand = true, false
+	dr.retire(p, d.blanks() && !p.size.NoPool && (!p.retired || p.blanks))
 	for _, want := range p.prewarms {
 		dr.finish(&want.future, ErrDrained)
 	}
@@ -100,20 +106,26 @@ func (dr *drainer) retire(d *drain, p *keyedPool) {
 		if port.claim.releasing != nil {
 			d.await(port)
 		}
+		if p.blanks && port.origin.isOurs() {
+			dr.file(port, dr.blankPool(p), leased)
+		}
 	}
-	dr.markPool(p)
 }
 
-// doomStrangers covers the ports that match although their pool does not,
+// awaitStrangers covers the ports that match although their pool does not,
 // because an owner gave them other groups or another host.
-func (dr *drainer) doomStrangers(d *drain, p *keyedPool) {
+func (dr *drainer) awaitStrangers(d *drain, p *keyedPool) {
 	for state := range p.ports {
 		for port := range p.ports[state].all() {
 			if !port.origin.isOurs() || port.state == setAside || !d.isStranger(port) {
 				continue
 			}
-			if port.life.Doom(); port.state != leased {
-				dr.discard(port)
+			if !d.blanks() {
+				if port.life.Doom(); port.state != leased {
+					dr.discard(port)
+				}
+			}
+			if dr.markPort(port); port.state == deleting {
 				dr.deleter.retryNow(port)
 			}
 			if port.state != leased || port.claim.releasing != nil {
@@ -138,8 +150,13 @@ func (d *drain) isStranger(p *port) bool {
 // again keeps the ports that it orders from then on.
 func (dr *drainer) portChanged(p *port) {
 	for _, d := range dr.drains {
-		if p.state == deleting && p.home.retired && slices.Contains(d.pools, p.home) {
+		// One that was just moved to the blank pool still has the group.
+		isLeaving := p.state == deleting && p.home.retired && slices.Contains(d.pools, p.home)
+		if isLeaving || d.blanks() && p.state != leased && p.state != gone && p.home.key == p.home.stock.key && d.sel.Matches(*p.spec) {
 			d.await(p)
+		}
+		if d.blanks() && d.awaited[p] && slices.Contains(unleased, p.state) && !p.home.retired {
+			dr.filler.recycler.regroup(p, p.home)
 		}
 	}
 }
@@ -158,6 +175,9 @@ func (dr *drainer) check(d *drain) {
 	quiet := true
 	for _, p := range d.pools {
 		quiet = dr.isQuiet(d, p) && quiet
+	}
+	if d.blanks() {
+		d.dropStripped()
 	}
 	for len(d.ports) > 0 && d.ports[0].state == gone {
 		d.ports = d.ports[1:]
@@ -184,6 +204,17 @@ func (dr *drainer) check(d *drain) {
 	if quiet {
 		dr.finish(&d.future, joinErrors(refusals))
 	}
+}
+
+// dropStripped stops waiting for the ports that are rid of the group.
+func (d *drain) dropStripped() {
+	d.ports = slices.DeleteFunc(d.ports, func(p *port) bool {
+		stripped := p.pins == 0 && !p.writes.IsTainted() && !p.writes.Differs(portstate.Groups) && !d.sel.Matches(*p.spec)
+		if stripped {
+			delete(d.awaited, p)
+		}
+		return stripped
+	})
 }
 
 // isQuiet reports that no more ports of a retired pool can turn up for deletion.

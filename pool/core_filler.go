@@ -34,11 +34,12 @@ type filler struct {
 	// that some wait for the delete of a port that has their address.
 	budgetSpent, evicting bool
 	budgetTimer           timer
+	budgetShared          time.Time
 }
 
 func newFiller(l *ledger, d *deleter, r *recycler, le *lessor, im *importer, g *guard) *filler {
 	f := &filler{ledger: l, deleter: d, recycler: r, lessor: le, importer: im, guard: g, resolving: map[*prewarm]struct{}{}}
-	f.budgetTimer.Value = f.shiftBudget
+	f.budgetTimer.Value = f.shareBudget
 	return f
 }
 
@@ -101,15 +102,15 @@ func (f *filler) balance(p *keyedPool) {
 		f.wakeStalled()
 	}
 	switch spare := max(0, p.supply().Spare()); {
-	case !p.inDemand || !p.keepsPorts():
+	case !p.inDemand || !p.keepsPorts() || !p.isKeeper() && p.ownMin() == 0:
 		fl.owed = 0
 	case fl.owed > 0:
-	case spare < p.size.Min:
+	case spare < p.ownMin():
 		fl.owed = p.size.Batch
-	case spare < f.minimum(p):
-		// A whole batch may be more than the pool has earned.
-		fl.owed = min(p.size.Batch, f.minimum(p))
+	default:
+		fl.owed = min(p.size.Batch, plan.Refill(f.minimum(p), spare))
 	}
+	f.refillFromSiblings(p)
 	switch n, class := f.need(p); {
 	case n == 0:
 	case fl.ticket != nil:
@@ -138,12 +139,27 @@ func (f *filler) takeNews(p *keyedPool) {
 	}
 }
 
-// minimum is the number of idle ports that a pool keeps however long they go unused.
+// minimum is the number of idle ports below which a pool is refilled.
 func (f *filler) minimum(p *keyedPool) int {
-	if f.cfg.FollowDemand {
-		return max(p.size.Min, p.demand.Reserve(f.now))
+	if f.cfg.FollowDemand && p.isKeeper() {
+		return max(p.size.Min, p.stock.demand.Reserve(f.now))
 	}
-	return p.size.Min
+	return p.ownMin()
+}
+
+// refillFromSiblings gives the keeper the idle ports that the other pools of its
+// stock can spare. An update is cheaper than a create.
+func (f *filler) refillFromSiblings(p *keyedPool) {
+	fl := &p.filling
+	if fl.owed == 0 || p.stock.keeper != p {
+		return
+	}
+	for _, sibling := range p.stock.pools {
+		for sibling != p && fl.owed > 0 && !sibling.isAwaited() && sibling.count(idle) > f.kept(sibling) {
+			f.recycler.regroup(sibling.leastWanted(), p)
+			fl.owed--
+		}
+	}
 }
 
 // need is the size and priority of the order that the pool would place now.
@@ -232,6 +248,10 @@ func (f *filler) roomForStock(p *keyedPool, n int) int {
 	}
 	if p.size.Max > 0 {
 		n = min(n, p.size.Max-max(0, p.supply().Spare()))
+	}
+	if left := f.budgetLeft(); len(f.stalled) > 0 && left < n && len(p.prewarms) == 0 {
+		// Others wait for the budget too, so a pool takes no more than it lacks.
+		n = min(n, max(1, f.minimum(p)-p.supply().Spare()))
 	}
 	return max(0, min(n, f.budgetLeft()))
 }

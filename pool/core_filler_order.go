@@ -174,7 +174,7 @@ func (f *filler) closeOrder(o *order) {
 		fl.err, fl.backOff = nil, nil
 	}
 	f.foundRoom(o)
-	p.demand.Refilled(f.now.Sub(o.placed))
+	p.stock.demand.Refilled(f.now.Sub(o.placed))
 }
 
 func (f *filler) orderFailed(o *order, err error) {

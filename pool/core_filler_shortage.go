@@ -189,6 +189,7 @@ func (f *filler) relieve(s *shortage) {
 	}
 	if short > 0 {
 		s.pressed = f.now
+		f.recycler.inspector.readNow()
 	}
 	slices.SortFunc(unprovided, func(a, b *pendingAcquire) int { return cmp.Compare(b.began, a.began) })
 	f.refuseAll(unprovided[:max(0, len(unprovided)-freeing-spare)], shortageError{s.err, s})

@@ -13,6 +13,13 @@ func (f *filler) refresh(p *keyedPool, then func()) {
 		return
 	}
 	work := operation(nothing)
+	if p.stock.keeper == p && len(p.aliases) == 0 && len(p.stock.recent) > 0 {
+		// No request leads to a blank pool, so it follows the last that came to its stock.
+		latest := p.stock.recent[len(p.stock.recent)-1]
+		if latest != p {
+			f.refresh(latest, nil)
+		}
+	}
 	for _, asked := range p.aliases {
 		work = work.then(func(done func(error)) {
 			var target Target
@@ -52,6 +59,9 @@ func (f *filler) follow(p *keyedPool, asked Key, target Target, err error) {
 		}
 	}
 	if heir.inDemand = heir.inDemand || p.inDemand; len(p.aliases) == 0 && p.waiters.Len() == 0 {
+		if blank := f.pools[p.stock.key]; blank != nil && blank != p && len(blank.aliases) == 0 && p.stock != heir.stock {
+			f.bequeath(blank, f.blankPool(heir))
+		}
 		f.bequeath(p, heir)
 	}
 	f.markPool(heir)

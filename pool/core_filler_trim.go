@@ -1,12 +1,19 @@
 package pool
 
 import (
-	"cmp"
 	"maps"
+	"math"
 	"slices"
 	"time"
 
 	"github.com/portpool/portpool/pool/internal/plan"
+)
+
+const (
+	// linger is how long an idle port keeps its groups for another such pod, beside a keeper with other groups.
+	linger = 2 * time.Minute
+	// surplusTTL is IdleTTL for the ports beyond those that a stock's demand is known to call for.
+	surplusTTL = 2 * time.Minute
 )
 
 // trim deletes what a pool may not keep.
@@ -14,61 +21,26 @@ func (f *filler) trim(p *keyedPool) {
 	if p.retired {
 		for _, state := range unleased {
 			for port := range p.ports[state].all() {
-				f.discard(port)
+				if p.blanks {
+					f.recycler.regroup(port, f.blankPool(p))
+				} else {
+					f.discard(port)
+				}
 			}
 		}
 	}
-	for p.count(idle) > 0 && f.hasTooMany(p) {
+	for p.count(idle) > 0 && (p.size.NoPool || p.size.Max > 0 && p.count(idle) > p.size.Max) {
 		f.discard(p.ports[idle].last)
+	}
+	if f.cfg.IdleBudget > 0 && f.total[idle] > f.cfg.IdleBudget {
+		f.shareBudgetSoon()
 	}
 	f.evictCooling(p)
 }
 
-func (f *filler) hasTooMany(p *keyedPool) bool {
-	return p.size.NoPool || p.size.Max > 0 && p.count(idle) > p.size.Max ||
-		f.cfg.IdleBudget > 0 && f.total[idle] > f.cfg.IdleBudget
-}
-
-func (f *filler) budgetLeft() int {
-	if f.cfg.IdleBudget == 0 {
-		return maxBatch
-	}
-	left := f.cfg.IdleBudget - f.ordered
-	for _, state := range []portState{settling, activating, idle, quarantined, cleaning} {
-		left -= f.total[state]
-	}
-	return left
-}
-
-func (f *filler) awaitBudget() {
-	if f.budgetSpent = true; f.cfg.FollowDemand {
-		f.timers.SetBy(&f.budgetTimer, f.now.Add(time.Second))
-	}
-}
-
-// shiftBudget takes idle ports from the pools that owners come to least, for the
-// stalled pools that they come to at least twice as often.
-func (f *filler) shiftBudget() {
-	history := func(p *keyedPool) float64 { return p.demand.History(f.now) }
-	byHistory := func(a, b *keyedPool) int { return cmp.Compare(history(a), history(b)) }
-	donors := slices.DeleteFunc(slices.Clone(f.homes), func(p *keyedPool) bool { return p.count(idle) == 0 || p.isAwaited() })
-	slices.SortStableFunc(donors, byHistory)
-	// The neediest pool comes first when the budget is free again.
-	slices.SortStableFunc(f.stalled, func(a, b *keyedPool) int { return byHistory(b, a) })
-	for _, p := range f.stalled {
-		for n := p.filling.owed; n > 0 && len(donors) > 0 && 2*history(donors[0]) <= history(p); n-- {
-			donor := donors[0]
-			donor.inDemand = false
-			if f.discard(donor.ports[idle].first); donor.count(idle) == 0 {
-				donors = donors[1:]
-			}
-		}
-	}
-}
-
-// tidyForever applies IdleTTL, to within an eighth of it or a minute.
+// tidyForever applies IdleTTL, to within an eighth of it or half a minute.
 func (f *filler) tidyForever() {
-	period := time.Minute
+	period := 30 * time.Second
 	if f.cfg.IdleTTL > 0 {
 		period = min(period, max(f.cfg.IdleTTL/8, 10*time.Millisecond))
 	}
@@ -76,6 +48,7 @@ func (f *filler) tidyForever() {
 		inSlices(f.env, slices.Clone(f.homes[1:]), f.expire, func() {
 			f.headroom.ForgetUnused(f.now)
 			f.forgetShortages()
+			f.forgetStocks()
 			f.wakeStalled()
 			f.guard.reviewUnpruned()
 			maps.DeleteFunc(f.tombstones, func(_ string, went time.Time) bool {
@@ -86,21 +59,83 @@ func (f *filler) tidyForever() {
 	})
 }
 
+// kept is the number of idle ports that a pool keeps however long they go unused.
+func (f *filler) kept(p *keyedPool) int {
+	var since time.Time
+	if f.cfg.IdleTTL > 0 {
+		since = f.now.Add(-f.cfg.IdleTTL)
+	}
+	return max(p.ownMin(), p.promised(since))
+}
+
+// earned is the number of idle ports that a stock's demand calls for, at most.
+func (f *filler) earned(s *stock) int {
+	if !f.cfg.FollowDemand {
+		return 0
+	}
+	return s.demand.Ceiling(f.now)
+}
+
+// expire gives up the idle ports that a pool has not needed lately. They go to the keeper if that has room.
 func (f *filler) expire(p *keyedPool) {
-	ttl, unused := f.cfg.IdleTTL, f.now.Sub(p.lastUsed)
+	if p.acquires > 0 || len(p.prewarms) > 0 || f.pools[p.key] != p {
+		return
+	}
+	if f.isUnused(p) {
+		f.retire(p, false)
+		return
+	}
+	ttl, keep, earned, keeper := f.cfg.IdleTTL, f.kept(p), f.earned(p.stock), p.stock.keeper
+	if earned > 0 {
+		ttl = min(ttl, max(surplusTTL, 2*f.recycler.inspector.longestPause()))
+	}
 	switch {
-	case p.acquires > 0 || len(p.prewarms) > 0:
-	case ttl > 0 && unused >= ttl && p.count(leased) == 0,
-		// Or every mistyped host would stay in the ledger for good.
-		p.isEmpty() && p.filling.owed == 0 && unused >= time.Minute:
-		p.retired = true
-		f.markPool(p)
-	case ttl > 0:
-		surplus := plan.Surplus(p.reached, f.now.Add(-ttl), f.minimum(p))
-		// Each discard drops the newest entry of reached, but it is the oldest that have expired.
-		copy(p.reached, p.reached[surplus:])
-		for range surplus {
-			f.discard(p.leastWanted())
+	case p.isKeeper():
+		keep = max(keep, earned)
+		if earned > 0 && p.size.Min > 0 {
+			keep = max(keep, p.usualStock()) // or each refill would be undone
 		}
+	case p.key == p.stock.key:
+		keep = max(keep, earned-keeper.count(idle)) // blank ports serve any pool
+	case keeper.keepsPorts():
+		room := max(earned, f.refillLeaves(keeper)) - keeper.supply().Spare()
+		f.giveUp(p, linger, keep, room, func(port *port) { f.recycler.regroup(port, keeper) })
+	}
+	if ttl > 0 {
+		f.giveUp(p, ttl, keep, math.MaxInt, f.discard)
+	}
+}
+
+// refillLeaves is the most idle ports that a refill leaves in a pool, and at least a few.
+func (f *filler) refillLeaves(p *keyedPool) int {
+	if p.size.Min == 0 && f.cfg.FollowDemand {
+		return 0
+	}
+	if p.size.Max > 0 {
+		return min(p.size.Max, p.usualStock())
+	}
+	return p.usualStock()
+}
+
+// isUnused reports a pool that is to go. The keeper and the blank pool last as long as any of their stock is in use.
+func (f *filler) isUnused(p *keyedPool) bool {
+	ttl, unused, leases := f.cfg.IdleTTL, f.now.Sub(p.lastUsed), p.count(leased)
+	// Or every mistyped host would stay in the ledger for good.
+	if p.isEmpty() && p.filling.owed == 0 && unused >= time.Minute && (!p.inDemand || f.minimum(p) == 0) {
+		return true
+	}
+	if s := p.stock; s.keeper == p || p.key == s.key {
+		unused, leases = min(unused, f.now.Sub(s.lastUsed)), s.count(leased)+f.earned(s)
+	}
+	return ttl > 0 && unused >= ttl && leases == 0
+}
+
+// giveUp passes on the idle ports above keep that a pool has not needed for a time, but no more than limit.
+func (f *filler) giveUp(p *keyedPool, unneededFor time.Duration, keep, limit int, to func(*port)) {
+	surplus := max(0, min(limit, plan.Surplus(p.reached, f.now.Add(-unneededFor), keep)))
+	// Each port that goes drops the newest entry of reached, but it is the oldest that have expired.
+	copy(p.reached, p.reached[surplus:])
+	for range surplus {
+		to(p.leastWanted())
 	}
 }

@@ -139,7 +139,7 @@ func (g *guard) inspect(p *port) {
 
 // waitAsIs puts off the check of a port. No waiter counts on it meanwhile.
 func (g *guard) waitAsIs(p *port, d time.Duration) {
-	if p.state == cleaning {
+	if p.state == cleaning || p.state == rested {
 		g.wait(p, quarantined, d)
 	} else {
 		g.wait(p, p.state, d)
@@ -206,7 +206,7 @@ func (g *guard) pass(p *port, seen *Observation) {
 // endRestFor has as many of a pool's quarantined ports inspected at once as it
 // has waiters, if nothing but that inspection keeps them there.
 func (g *guard) endRestFor(pool *keyedPool) {
-	if !pool.isAwaited() || g.brakes[lossOfRecords] != nil {
+	if !pool.isAwaited() || g.brakes[lossOfRecords] != nil || g.readingIsDear {
 		return
 	}
 	wanted := pool.waiters.Len() + pool.prewarmGoal() - pool.count(idle, cleaning, activating)

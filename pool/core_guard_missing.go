@@ -74,7 +74,7 @@ func (g *guard) suspect(p *port) {
 		g.timers.SetBy(&q.timer, g.now.Add(secondLook))
 	}
 	s.cutOff = !p.presence.IsMissing()
-	if p.presence.IsMissing() && !p.life.IsFresh() && (p.state == idle || p.state == cleaning) {
+	if p.presence.IsMissing() && !p.life.IsFresh() && (p.state == idle || p.state == cleaning || p.state == rested) {
 		s.wasIdle = p.state == idle
 		g.move(p, quarantined) // no waiter counts on it, but it is not replaced yet
 	}
@@ -287,7 +287,8 @@ func (g *guard) afterVerdicts(then func()) {
 func (g *guard) fallBackOnMissing(pool *keyedPool) (had bool) {
 	if _, _, mass := g.countMissing(g.inquiryOf(pool.key.driver)); mass {
 		for p := range pool.ports[quarantined].all() {
-			if s := g.missing.suspicions[p]; s != nil && s.wasIdle && p.presence.IsMissing() && pool.count(idle) < pool.waiters.Len() {
+			if s := g.missing.suspicions[p]; s != nil && s.wasIdle && p.presence.IsMissing() && p.hasGroups(pool.spec.filter()) &&
+				pool.count(idle) < pool.waiters.Len() {
 				g.move(p, idle)
 				had = true
 			}

@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"errors"
 	"slices"
 	"time"
 
@@ -8,25 +9,46 @@ import (
 )
 
 const (
-	// A read costs up to four requests, however few ports it has. So under steady
-	// churn, ports are read together once in inspectEvery. After a quiet time,
+	// A read costs several requests, however few ports it has. So under steady
+	// churn, ports are read together at most once in inspectEvery. After a quiet time,
 	// inspectBurst reads may come at once.
 	inspectEvery = 3 * time.Second
 	inspectBurst = 3
 	// inspectBatch is as many ids as fit one request.
 	inspectBatch = 100
+
+	// An inspection reads the ports' whole networks, since Neutron cannot search for address
+	// pairs. It may take a readingShare-th of the time, and readingPerPort more for each port.
+	readingShare   = 120
+	readingPerPort = 25 * time.Millisecond
+	// dearReading is about what a create takes.
+	dearReading = 500 * time.Millisecond
 )
 
-// inspector reads ports by id, in batches. A pool that somebody waits for gets a
-// read of its own, so that it never waits behind the ports of others.
+// inspector reads ports by id, in paced batches. While that is cheap, a pool that somebody
+// waits for gets a read of its own, so that it never waits behind the ports of others.
 type inspector struct {
 	*ledger
 	pending map[*port][]inspection
-	// queue has the ports of pending in order, and some that have left it.
-	queue []*port
-	busy  bool
+	// lanes keep one driver's failure from holding up another's ports.
+	lanes []*inspectionLane
+}
+
+type inspectionLane struct {
+	driver string
+	// queue has the lane's pending ports in order, and some that have left it.
+	queue   []*port
+	waiting int
+	busy    bool
 	// nextPass is the earliest time to read a batch that is not full.
 	nextPass time.Time
+	// cost is what an inspection takes. It rises step by step, since Neutron may only be sick.
+	cost      time.Duration
+	lastEnded time.Time
+	// urgent has the next pass start at once.
+	urgent bool
+	// patience lengthens the deadline once that has proved too short for the networks.
+	patience int
 	timer    timer
 	failing  bool
 }
@@ -36,54 +58,94 @@ type inspection struct {
 	wanted func() bool
 	// then gets a nil port if Neutron does not show it, and errAbandoned if it is no longer wanted.
 	then func(*Observation, error)
+	lane *inspectionLane
 }
 
 func newInspector(l *ledger) *inspector {
-	in := &inspector{ledger: l, pending: map[*port][]inspection{}}
-	in.timer.Value = in.startPass
-	return in
+	return &inspector{ledger: l, pending: map[*port][]inspection{}}
+}
+
+func (in *inspector) laneOf(driver string) *inspectionLane {
+	if i := slices.IndexFunc(in.lanes, func(lane *inspectionLane) bool { return lane.driver == driver }); i >= 0 {
+		return in.lanes[i]
+	}
+	lane := &inspectionLane{driver: driver}
+	lane.timer.Value, in.lanes = func() { in.startPass(lane) }, append(in.lanes, lane)
+	return lane
 }
 
 func (in *inspector) read(p *port, wanted func() bool, then func(*Observation, error)) {
-	if in.pending[p] = append(in.pending[p], inspection{wanted, then}); len(in.pending[p]) == 1 {
-		in.queue = append(in.queue, p)
+	lane := in.laneOf(p.driver)
+	if in.pending[p] = append(in.pending[p], inspection{wanted, then, lane}); len(in.pending[p]) == 1 {
+		lane.queue, lane.waiting = append(lane.queue, p), lane.waiting+1
 	}
-	if p.home.isAwaited() {
+	if p.home.isAwaited() || p.life.IsFresh() {
 		in.markPool(p.home)
 	}
-	in.startPass()
+	in.startPass(lane)
 }
 
-func (in *inspector) startPass() {
-	if in.busy || len(in.pending) == 0 {
+// longestPause is the longest that a port may wait for its inspection.
+func (in *inspector) longestPause() (pause time.Duration) {
+	for _, lane := range in.lanes {
+		pause = max(pause, readingShare*lane.cost)
+	}
+	return pause
+}
+
+// readNow is for an owner who would be refused but for the ports that wait here.
+func (in *inspector) readNow() {
+	for _, lane := range in.lanes {
+		lane.urgent = lane.waiting > 0
+		in.startPass(lane)
+	}
+}
+
+func (lane *inspectionLane) due() time.Time {
+	paid := lane.lastEnded.Add(readingShare * (lane.cost - time.Duration(lane.waiting)*readingPerPort))
+	if lane.waiting >= inspectBatch {
+		return paid
+	}
+	return later(paid, lane.nextPass)
+}
+
+func (in *inspector) startPass(lane *inspectionLane) {
+	if lane.busy || lane.waiting == 0 {
 		return
 	}
-	wait := in.nextPass.Sub(in.now)
-	if wait > 0 && len(in.pending) < inspectBatch {
-		in.timers.SetBy(&in.timer, in.nextPass)
+	if due := lane.due(); due.After(in.now) && !lane.urgent {
+		in.timers.SetBy(&lane.timer, due)
 		return
 	}
-	in.busy = true
-	in.request(routeForAll(sched.Refill, opList, "inspection"), func() *job {
-		n := min(len(in.queue), inspectBatch)
-		ports := in.queue[:n]
-		in.queue = in.queue[n:]
-		return in.plan(ports, nil, func(called bool) {
-			if in.busy = false; called {
-				in.nextPass = in.now.Add(inspectEvery + min(max(wait, -(inspectBurst-1)*inspectEvery), 0))
+	lane.busy = true
+	class, wait := sched.Refill, lane.nextPass.Sub(in.now)
+	if lane.urgent {
+		class = sched.Waiter
+	}
+	in.request(routeForAll(class, opList, "inspection "+lane.driver), func() *job {
+		// Reading a port by id costs a millisecond or so, and the networks are read once for all.
+		n := min(len(lane.queue), max(inspectBatch, int(lane.cost.Milliseconds())))
+		ports := lane.queue[:n]
+		lane.queue, lane.urgent = lane.queue[n:], lane.urgent && n < len(lane.queue)
+		return in.plan(lane, ports, nil, func(called bool) {
+			if lane.busy = false; called {
+				lane.nextPass = in.now.Add(inspectEvery + min(max(wait, -(inspectBurst-1)*inspectEvery), 0))
 			}
-			in.startPass()
+			in.startPass(lane)
 		})
 	})
 }
 
-// hurry reads a pool's ports at once if somebody waits for them.
+// hurry reads a pool's ports at once if somebody waits for them, or they are new.
 func (in *inspector) hurry(pool *keyedPool) {
-	if pool.inspection != nil || !pool.isAwaited() || len(in.pendingIn(pool)) == 0 {
+	if len(pool.prewarms) > 0 && pool.count(rested, quarantined) > 0 && in.readingIsDear {
+		in.readNow()
+	}
+	if pool.inspection != nil || len(in.pendingIn(pool)) == 0 {
 		return
 	}
 	pool.inspection = in.request(routeFor(sched.Interactive, opList, pool.spec), func() *job {
-		return in.plan(in.pendingIn(pool), pool.callerValues(), func(bool) {
+		return in.plan(in.laneOf(pool.key.driver), in.pendingIn(pool), pool.callerValues(), func(bool) {
 			pool.inspection = nil
 			in.markPool(pool)
 		})
@@ -91,8 +153,11 @@ func (in *inspector) hurry(pool *keyedPool) {
 }
 
 func (in *inspector) pendingIn(pool *keyedPool) (ports []*port) {
+	if !pool.isAwaited() && !in.readingIsDear {
+		return nil
+	}
 	for p := range pool.ports[cleaning].all() {
-		if in.pending[p] != nil && len(ports) < inspectBatch {
+		if in.pending[p] != nil && len(ports) < inspectBatch && (pool.isAwaited() || p.life.IsFresh()) {
 			ports = append(ports, p)
 		}
 	}
@@ -100,14 +165,16 @@ func (in *inspector) pendingIn(pool *keyedPool) (ports []*port) {
 }
 
 // plan takes the ports out of pending, and reads those that are still wanted.
-func (in *inspector) plan(candidates []*port, values contextValues, done func(called bool)) *job {
+func (in *inspector) plan(lane *inspectionLane, candidates []*port, values contextValues, done func(called bool)) *job {
 	var ports []*port
-	var inspections [][]inspection
+	inspections := map[*port][]inspection{}
 	for _, p := range candidates {
 		all := in.pending[p]
-		delete(in.pending, p)
+		if delete(in.pending, p); len(all) > 0 {
+			all[0].lane.waiting--
+		}
 		if slices.ContainsFunc(all, func(i inspection) bool { return i.wanted() }) {
-			ports, inspections = append(ports, p), append(inspections, all)
+			ports, inspections[p] = append(ports, p), all
 		} else {
 			deliver(all, nil, nil)
 		}
@@ -116,16 +183,38 @@ func (in *inspector) plan(candidates []*port, values contextValues, done func(ca
 		done(false)
 		return nil
 	}
-	return readJob(Query{Ports: handlesOf(ports)}, values, func(found listing, err error) {
-		if err != nil && !in.failing {
+	// Nobody has had a fresh port, so nothing points at it.
+	query := Query{Ports: handlesOf(ports), Brief: !slices.ContainsFunc(ports, func(p *port) bool { return !p.life.IsFresh() })}
+	began := in.now
+	j := readJob(query, values, func(found listing, err error) {
+		if err != nil && !lane.failing {
 			in.warn("could not inspect ports", "ports", len(ports), "error", err)
 		}
-		in.failing = err != nil
-		for i, p := range ports {
-			deliver(inspections[i], found.byID[p.ID], err)
+		if lane.failing = err != nil; !query.Brief {
+			in.noteCost(lane, in.now.Sub(began), err)
 		}
-		done(true)
+		inSlices(in.env, ports, func(p *port) { deliver(inspections[p], found.byID[p.ID], err) }, func() { done(true) })
 	})
+	if values == nil && in.readingIsDear {
+		j.weight += lane.patience + int(30*lane.cost/in.cfg.CallTimeout)
+	}
+	return j
+}
+
+func (in *inspector) noteCost(lane *inspectionLane, took time.Duration, err error) {
+	switch {
+	case err == nil:
+		// An estimate that is too high delays the reading that would correct it. So it rises no faster than time passes.
+		believable := dearReading
+		if !lane.lastEnded.IsZero() {
+			believable = max(dearReading, lane.cost+min(lane.cost, in.now.Sub(lane.lastEnded)/readingShare))
+		}
+		lane.cost, lane.lastEnded = min(took, believable), in.now
+		lane.patience = min(lane.patience, int(30*took/in.cfg.CallTimeout))
+	case isTimeout(err) && errors.Is(err, ErrNotReady):
+		lane.patience = min(2*lane.patience+10, 300)
+	}
+	in.readingIsDear = slices.ContainsFunc(in.lanes, func(lane *inspectionLane) bool { return lane.cost >= dearReading || lane.patience > 0 })
 }
 
 func deliver(inspections []inspection, seen *Observation, err error) {

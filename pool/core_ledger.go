@@ -34,6 +34,8 @@ type ledger struct {
 	byHost map[string][]*keyedPool
 	// aliases finds a pool by a Spec as callers write it, with defaults left out.
 	aliases map[Key]*keyedPool
+	// stocks are by their blank pool's Key.
+	stocks map[Key]*stock
 	// outside is the home of ports that belong in no pool.
 	outside *keyedPool
 
@@ -78,10 +80,10 @@ func kindOf(driver string, spec *Spec) portKind {
 }
 
 func newLedger(e *env) *ledger {
-	outside := &keyedPool{spec: &Spec{}, size: Size{NoPool: true}}
+	outside := &keyedPool{spec: &Spec{}, size: Size{NoPool: true}, stock: &stock{}}
 	return &ledger{
 		env: e, ports: map[string]*port{}, tombstones: map[string]time.Time{}, bornActive: map[portKind]bool{},
-		pools: map[Key]*keyedPool{}, byHost: map[string][]*keyedPool{}, aliases: map[Key]*keyedPool{},
+		pools: map[Key]*keyedPool{}, stocks: map[Key]*stock{}, byHost: map[string][]*keyedPool{}, aliases: map[Key]*keyedPool{},
 		outside: outside, homes: []*keyedPool{outside}, claims: map[string]*claim{}, lost: map[string]*claim{},
 		outdated: map[Holding]struct{}{}, releasedUnseen: map[string]struct{}{},
 	}
@@ -216,7 +218,7 @@ func (l *ledger) file(p *port, home *keyedPool, to portState) {
 		l.portTimers.Stop(&p.timer)
 	}
 	p.home, p.state, p.revision = home, to, l.tick()
-	if to != idle && to != leased && to != cooling {
+	if to != idle && to != leased && to != cooling && to != regrouped {
 		l.markPort(p)
 	}
 	if to == gone {
@@ -280,6 +282,10 @@ func (l *ledger) postpone(p *port, d time.Duration) {
 func (l *ledger) stock(p *port) {
 	if p.isInVM() && !p.Active {
 		l.wait(p, activating, l.cfg.SettleTimeout)
+		return
+	}
+	if !p.spec.filter().equal(p.home.spec.filter()) {
+		l.reinspect(p) // it has changed pools meanwhile
 		return
 	}
 	p.home.news.stocked = p.home.news.stocked || p.life.IsFresh()

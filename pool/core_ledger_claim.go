@@ -224,7 +224,9 @@ type pendingAcquire struct {
 	stage WaitReason
 	pool  *keyedPool
 	place *list.Element
-	hit   bool
+	// joined is the clock when it got in line, and hit says that its port was idle by then.
+	joined uint64
+	hit    bool
 	// drains are those that came while it was not known which pool it is for.
 	drains []Selector
 	told   WaitReason // in the last EventDelayed
@@ -239,10 +241,20 @@ func (a *pendingAcquire) isFor(q *question) bool {
 	return a.asked == q.asked && a.req.PortID == q.req.PortID && a.req.Attributes.equal(q.req.Attributes)
 }
 
+// joinLine puts a waiter last in its pool's line, or back in first place.
+func (a *pendingAcquire) joinLine(first bool) {
+	if a.pool.stock.waiters++; first {
+		a.place = a.pool.waiters.PushFront(a)
+	} else {
+		a.place = a.pool.waiters.PushBack(a)
+	}
+}
+
 func (a *pendingAcquire) leaveLine() {
 	if a.place != nil {
 		a.pool.waiters.Remove(a.place)
 		a.place = nil
+		a.pool.stock.waiters--
 	}
 }
 

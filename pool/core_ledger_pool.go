@@ -33,7 +33,7 @@ type keyedPool struct {
 	prewarmedAt time.Time
 	// acquires counts the waiters, and those whose port is being written.
 	acquires int
-	demand   plan.Demand
+	stock    *stock
 	news     poolNews
 	// filling is the filler's, and inspection the inspector's.
 	filling    filling
@@ -46,10 +46,11 @@ type keyedPool struct {
 	wasted int
 	// awaitsQuarantine says that waiters wait for its quarantined ports rather than get new ones.
 	awaitsQuarantine bool
-	retired          bool
-	lastUsed         time.Time
-	dirty            bool
-	index            int // in ledger.homes
+	// retired says that it keeps no ports, and blanks that it gives them to the blank pool rather than deletes them.
+	retired, blanks bool
+	lastUsed        time.Time
+	dirty           bool
+	index           int // in ledger.homes
 }
 
 // poolNews is what other parts have to tell the filler.
@@ -103,10 +104,10 @@ func (p *keyedPool) supply() plan.Supply {
 	s := plan.Supply{
 		Waiters: p.waiters.Len(), Idle: p.count(idle),
 		Coming:     p.filling.ordered + p.count(settling, activating, cleaning),
-		Recovering: p.count(quarantined), Cooling: p.count(cooling),
+		Recovering: p.count(quarantined, regrouped), Cooling: p.count(cooling, rested),
 	}
 	if p.awaitsQuarantine {
-		s.Coming, s.Recovering = s.Coming+s.Recovering, 0
+		s.Coming, s.Recovering = s.Coming+p.count(quarantined), p.count(regrouped)
 	}
 	return s
 }
@@ -215,6 +216,7 @@ func (l *ledger) poolAt(key Key) *keyedPool {
 	p := &keyedPool{key: key, spec: new(key.Spec()), size: l.sizeFor(key), lastUsed: l.now, index: len(l.homes)}
 	l.pools[key], l.homes = p, append(l.homes, p)
 	l.byHost[key.host] = append(l.byHost[key.host], p)
+	l.joinStock(p)
 	return p
 }
 
@@ -244,20 +246,25 @@ func (l *ledger) resize(size Size, idleBudget int) {
 	}
 }
 
-// absorbRecovered gives a pool that lets Neutron choose the subnet its ports
+// absorbRecovered gives a stock that lets Neutron choose the subnet its ports
 // from before a restart, which recovery could only file by the subnets they got.
 func (l *ledger) absorbRecovered(p *keyedPool) {
 	for _, other := range slices.Clone(l.byHost[p.key.host]) {
-		if other.target != nil || other.retired || other.key.anySubnet() != p.key || !p.accepts(other.spec.SubnetIDs) {
+		if other.target != nil || other.retired || other.key.anySubnet().blank() != p.key.blank() || other.key.subnets == "" || !p.accepts(other.spec.SubnetIDs) {
 			continue
+		}
+		heir := l.poolAt(other.key.anySubnet())
+		if heir.target == nil && heir != p {
+			heir.target = new(*p.target)
+			heir.target.Spec = p.target.Spec.withFilter(heir.spec.filter())
 		}
 		for state := range other.ports {
 			for port := range other.ports[state].all() {
-				l.file(port, p, port.state)
+				l.file(port, heir, port.state)
 			}
 		}
 		if other.awaitsQuarantine {
-			l.awaitQuarantine(p, l.cfg.CoolDown+verifyPatience)
+			l.awaitQuarantine(heir, l.cfg.CoolDown+verifyPatience)
 		}
 		l.removePool(other)
 	}
@@ -275,10 +282,17 @@ func (l *ledger) homeFor(driver string, spec Spec) *keyedPool {
 	return l.poolAt(key)
 }
 
+// retire has a pool give up its ports, until an owner comes to it again.
+func (l *ledger) retire(p *keyedPool, blanks bool) {
+	p.retired, p.blanks, p.inDemand = true, blanks, false
+	p.stock.resign(p)
+	l.markPool(p)
+}
+
 // bequeath gives the ports of a pool that no request leads to any more to the one that
 // has taken its place, as far as they fit that.
 func (l *ledger) bequeath(p, heir *keyedPool) {
-	p.retired, p.inDemand = true, false
+	l.retire(p, false)
 	for state := range p.ports {
 		for port := range p.ports[state].all() {
 			if p.key.family() == heir.key.family() && heir.accepts(port.spec.SubnetIDs) && port.hasGroups(heir.spec.filter()) {
@@ -286,7 +300,6 @@ func (l *ledger) bequeath(p, heir *keyedPool) {
 			}
 		}
 	}
-	l.markPool(p)
 }
 
 func (l *ledger) removePool(p *keyedPool) {
@@ -297,6 +310,7 @@ func (l *ledger) removePool(p *keyedPool) {
 		l.dropAlias(p, alias)
 	}
 	delete(l.pools, p.key)
+	l.leaveStock(p)
 	last := l.homes[len(l.homes)-1]
 	l.homes[p.index], last.index = last, p.index
 	l.homes = slices.Delete(l.homes, len(l.homes)-1, len(l.homes))

@@ -11,7 +11,7 @@ import (
 
 // portState is where a port is in its life:
 //
-//	new -> (settling, activating) -> idle -> leased -> cooling -> cleaning -> idle
+//	new -> (settling, activating) -> idle -> leased -> cooling -> (rested) -> cleaning -> (regrouped) -> idle
 //
 // Any state but leased may lead to deleting. Only ledger.file changes it.
 type portState uint8
@@ -23,6 +23,8 @@ const (
 	idle
 	leased
 	cooling     // resting after a release, or waiting to be looked at again
+	rested      // waits for the next inspection, which no waiter counts on
+	regrouped   // clean, but its host may still apply groups that it has lost
 	quarantined // not yet known to be free, or to exist still
 	cleaning    // being inspected and reset
 	deleting
@@ -31,7 +33,7 @@ const (
 )
 
 // unleased are the states of ports that are, or will be, free to hand out.
-var unleased = []portState{settling, activating, idle, cooling, quarantined, cleaning}
+var unleased = []portState{settling, activating, idle, cooling, rested, regrouped, quarantined, cleaning}
 
 // origin says how a port came to the Manager, and so what it may do to it.
 type origin uint8
@@ -122,7 +124,7 @@ func (p *port) isReusable() bool {
 
 // needsVerifying reports that the guard must pass the port before it is reset or deleted.
 func (p *port) needsVerifying() bool {
-	waits := p.state == quarantined || p.state == cleaning || p.state == deleting || p.state == setAside
+	waits := p.state == quarantined || p.state == rested || p.state == cleaning || p.state == deleting || p.state == setAside
 	return waits && p.trust.NeedsVerifying() && p.claim == nil && p.claimants == 0
 }
 

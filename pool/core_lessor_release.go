@@ -185,7 +185,9 @@ func (l *lessor) takeBack(p *port, used bool) {
 			l.deleter.hurry(p) // its owner may want the address again
 		}
 	case used:
-		l.rest(p)
+		if l.rest(p); p.spec != p.home.spec {
+			l.markPort(p) // a Drain may wait for it to lose a group
+		}
 	default:
 		l.reinspect(p)
 	}

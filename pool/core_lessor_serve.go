@@ -67,16 +67,14 @@ func (l *lessor) resolved(a *pendingAcquire, target Target, err error) {
 
 // enqueue puts an acquire in line for a pool's ports.
 func (l *lessor) enqueue(a *pendingAcquire, p *keyedPool) {
-	a.pool, a.stage, a.hit = p, WaitCreating, p.waiters.Len() < p.count(idle)
+	a.pool, a.stage, a.joined = p, WaitCreating, l.tick()
 	a.delayed(nil, time.Time{})
-	a.place = p.waiters.PushBack(a)
+	a.joinLine(false)
 	if p.acquires++; p.key.isFixed() {
 		p.identity = new(a.req.identity())
 	}
-	p.inDemand, p.retired, p.lastUsed, p.news.arrived, p.wasted = true, false, l.now, true, 0
-	if l.cfg.FollowDemand {
-		p.demand.Arrived(l.now)
-	}
+	p.news.arrived = true
+	l.noteOwner(p)
 	l.markPool(p)
 }
 
@@ -86,6 +84,18 @@ func (l *lessor) transfer(a *pendingAcquire, to *keyedPool) {
 	a.pool.acquires--
 	l.markPool(a.pool)
 	l.enqueue(a, to)
+}
+
+// serveStock serves a pool's waiters, and then those of its stock that can use its ports.
+func (l *lessor) serveStock(p *keyedPool) {
+	if l.serve(p); p.stock.waiters == 0 {
+		return
+	}
+	for _, sibling := range p.stock.pools {
+		if sibling.waiters.Len() > 0 && p.count(idle) > 0 {
+			l.serve(sibling)
+		}
+	}
 }
 
 // serve gives a pool's idle ports to its waiters, the oldest to the first.
@@ -102,14 +112,15 @@ func (l *lessor) serve(p *keyedPool) {
 	}
 }
 
-// siblingPort finds an idle port that differs from the pool's only in its
-// groups. Changing those is cheaper than a create.
+// siblingPort finds an idle port that has no group but those of the pool, such as a blank one.
+// A host may learn of new groups late, and a subport carries packets at once, so no other will do.
 func (l *lessor) siblingPort(p *keyedPool) *port {
 	if p.size.NoPool {
 		return nil
 	}
 	for _, sibling := range l.byHost[p.key.host] {
-		if sibling.count(idle) <= sibling.waiters.Len() || len(sibling.prewarms) > 0 || sibling.key.family() != p.key.family() {
+		if sibling.count(idle) <= sibling.waiters.Len() || len(sibling.prewarms) > 0 || sibling.key.family() != p.key.family() ||
+			!sibling.spec.filter().isWithin(p.spec.filter()) {
 			continue
 		}
 		port := sibling.ports[idle].first
@@ -127,6 +138,7 @@ func (l *lessor) handOver(a *pendingAcquire, p *port) {
 	// A port that turned idle after the request came has only just been read.
 	verify := p.trust.IsUninspected() || a.req.Verify && p.revision < a.began
 	p.trust.SendToInspection()
+	a.hit = p.revision < a.joined
 	a.leaveLine()
 	a.delayed(nil, time.Time{})
 	c.port, c.attributes, p.claim, a.stage = p, noAttributes, c, WaitWriting
@@ -180,8 +192,8 @@ func (l *lessor) handedOver(a *pendingAcquire, err error) {
 		if p.claim = nil; p.state == leased {
 			l.takeBack(p, false)
 		}
-		c.port, a.stage, a.hit = nil, WaitCreating, false
-		a.place = a.pool.waiters.PushFront(a)
+		c.port, a.stage, a.joined = nil, WaitCreating, 0
+		a.joinLine(true)
 		l.markPool(a.pool)
 	case err != nil:
 		l.refuse(a, fmt.Errorf("preparing port %s: %w", p.ID, err))
@@ -201,6 +213,7 @@ func (l *lessor) settleIn(a *pendingAcquire, p *port) {
 		home = l.homeFor(p.driver, *p.spec)
 	}
 	if p.home != home {
+		p.home.lastUsed = l.now
 		l.file(p, home, leased)
 		p.setSpec(*p.spec)
 	}

@@ -35,17 +35,21 @@ func newRecycler(l *ledger, w *writer, in *inspector) *recycler {
 }
 
 func (r *recycler) inspect(p *port) {
+	if p.state == cleaning && r.readingIsDear && !p.life.IsFresh() {
+		r.move(p, rested) // a create is quicker
+		return
+	}
 	if r.inspecting[p] {
 		return
 	}
 	r.inspecting[p] = true
 	revision := p.revision
-	wanted := func() bool { return p.state == cleaning && p.revision == revision }
+	wanted := func() bool { return (p.state == cleaning || p.state == rested) && p.revision == revision }
 	r.inspector.read(p, wanted, func(seen *Observation, err error) {
 		delete(r.inspecting, p)
 		switch {
 		case !wanted():
-			if p.state == cleaning {
+			if p.state == cleaning || p.state == rested {
 				r.markPort(p)
 			}
 		case err != nil:
@@ -135,6 +139,7 @@ func (r *recycler) hurry(pool *keyedPool) {
 }
 
 func (r *recycler) reset(p *port, finding classification) {
+	mustRest := finding.change.Filter != nil && (p.writes.Differs(portstate.Groups) || !p.spec.filter().isWithin(*finding.change.Filter))
 	r.move(p, cleaning)
 	wr := write{port: p, class: sched.Waiter, values: p.home.callerValues(), check: func() error {
 		if p.state != cleaning {
@@ -157,8 +162,13 @@ func (r *recycler) reset(p *port, finding classification) {
 		case err == nil && finding.condition == needsReset && (finding.change.Description == nil || p.origin == adopted):
 			// A subport that was switched off may have gone DOWN since it was read.
 			p.Active = p.Active && !finding.change.Scrub
-			r.backOff.Reset()
-			r.stock(p)
+			if r.backOff.Reset(); mustRest {
+				r.wait(p, regrouped, r.cfg.CoolDown)
+			} else {
+				r.stock(p)
+			}
+		case err == nil && mustRest:
+			r.rest(p)
 		case err == nil && r.now.Before(p.settleBy):
 		case err != nil && !p.writes.IsTainted() && !isPermanent(err):
 			r.retryLater(p, err)

@@ -25,7 +25,7 @@ func (c *core) stats() Stats {
 func countStates(ordered int, count func(portState) int) Counts {
 	return Counts{
 		Creating: ordered, Activating: count(settling) + count(activating), Idle: count(idle), Leased: count(leased),
-		Cooling: count(cooling) + count(quarantined), Cleaning: count(cleaning), Deleting: count(deleting), SetAside: count(setAside),
+		Cooling: count(cooling) + count(rested) + count(regrouped) + count(quarantined), Cleaning: count(cleaning), Deleting: count(deleting), SetAside: count(setAside),
 	}
 }
 

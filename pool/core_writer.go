@@ -121,7 +121,9 @@ func (w *writer) updated(p *port, change Change, attributes *Attributes) {
 	}
 	if change.Filter != nil {
 		p.setSpec(p.spec.withFilter(*change.Filter))
-		p.writes.Set(portstate.Groups, false)
+		if p.writes.Set(portstate.Groups, false); p.state == cooling {
+			w.rest(p) // its old groups need a whole cool-down too
+		}
 	}
 }
 

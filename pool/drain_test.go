@@ -139,7 +139,8 @@ func TestDrainTakesOnlyThePoolsThatMatchEveryField(t *testing.T) {
 			r.drain(c.sel)
 
 			for i, id := range ids {
-				assert.Equal(t, c.stays[i], r.exists(id), "%+v, pool %d", c.sel, i)
+				stays := r.exists(id) && len(r.port(id).SecurityGroupIDs) > 0
+				assert.Equal(t, c.stays[i], stays, "%+v, pool %d", c.sel, i)
 			}
 			r.drain(pool.Selector{All: true})
 		}

@@ -79,6 +79,12 @@ func (k Key) family() Key {
 	return k
 }
 
+// blank is the Key of the pool whose ports differ in having no group.
+func (k Key) blank() Key {
+	k.groups, k.security = "", DenyAll
+	return k
+}
+
 // anySubnet is the Key of the pool that leaves the choice of subnet to Neutron.
 func (k Key) anySubnet() Key {
 	k.subnets = ""

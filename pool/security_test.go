@@ -48,26 +48,26 @@ func TestNetworkWithoutPortSecurityNeedsNoGroups(t *testing.T) {
 	})
 }
 
-func TestMissTakesASiblingsPortForOneUpdate(t *testing.T) {
+func TestMissTakesABlankPortForOneUpdate(t *testing.T) {
 	inEachMode(t, func(t *testing.T, r *rig) {
 		r.onDemand()
 		r.start()
-		r.prewarm(r.spec, 1)
-		sibling := r.idle()[0]
+		r.prewarm(r.blank(), 1)
+		blank := r.idle()[0]
 		r.fake.ResetCalls()
 
 		lease := r.acquireWith("a", r.specWith(r.addGroup()))
 
-		assert.Equal(t, sibling, lease.Port.ID)
+		assert.Equal(t, blank, lease.Port.ID)
 		assert.Len(t, r.writes(), 1)
 	})
 }
 
-func TestOnlyOneOfTwoRequestsGetsTheOneSiblingPort(t *testing.T) {
+func TestOnlyOneOfTwoRequestsGetsTheOneBlankPort(t *testing.T) {
 	inEachMode(t, func(t *testing.T, r *rig) {
 		r.onDemand()
 		r.start()
-		r.prewarm(r.spec, 1)
+		r.prewarm(r.blank(), 1)
 		r.slow(neutronfake.OpUpdatePort)
 
 		a, b := r.ask("a", r.specWith(r.addGroup())), r.ask("b", r.specWith(r.addGroup()))
@@ -77,7 +77,7 @@ func TestOnlyOneOfTwoRequestsGetsTheOneSiblingPort(t *testing.T) {
 	})
 }
 
-func TestSiblingPortStaysAccountedForWhenItsUpdateFails(t *testing.T) {
+func TestBlankPortStaysAccountedForWhenItsUpdateFails(t *testing.T) {
 	for name, fault := range map[string]neutronfake.Fault{
 		"refused": {Status: http.StatusForbidden, Type: "PolicyNotAuthorized"},
 		"passing": {Status: http.StatusServiceUnavailable},
@@ -88,7 +88,7 @@ func TestSiblingPortStaysAccountedForWhenItsUpdateFails(t *testing.T) {
 			inEachMode(t, func(t *testing.T, r *rig) {
 				r.onDemand()
 				r.start()
-				r.prewarm(r.spec, 1)
+				r.prewarm(r.blank(), 1)
 				r.fake.Inject(neutronfake.OpUpdatePort, 1, fault)
 
 				call := r.ask("a", r.specWith(r.addGroup()))
@@ -106,14 +106,15 @@ func TestSiblingPortStaysAccountedForWhenItsUpdateFails(t *testing.T) {
 	}
 }
 
-func TestSiblingPortOfACancelledCallerGetsItsOwnGroupsBack(t *testing.T) {
+func TestBlankPortOfACancelledCallerIsBlankedAgain(t *testing.T) {
 	inEachMode(t, func(t *testing.T, r *rig) {
 		r.onDemand()
 		r.start()
-		r.prewarm(r.spec, 1)
+		r.prewarm(r.blank(), 1)
 		r.slow(neutronfake.OpUpdatePort)
 
 		r.ask("a", r.specWith(r.addGroup())).cancel()
+		r.coolDown()
 		r.coolDown()
 
 		r.acquire("b")
@@ -206,6 +207,8 @@ func TestRegroupedPortReturnsWithItsPoolsGroups(t *testing.T) {
 		id := r.acquire("a").Port.ID
 		require.NoError(t, r.SetSecurityGroups(r.ctx(), "a", []string{r.addGroup()}))
 		r.release("a")
+		r.coolDown()
+		assert.Empty(t, r.idle(), "it has only just lost the other group")
 		r.coolDown()
 
 		assert.Equal(t, id, r.acquire("b").Port.ID)

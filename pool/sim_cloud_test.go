@@ -30,6 +30,8 @@ type simPort struct {
 	// user is the pod that runs on it, and freed when the last one ended.
 	user  *pod
 	freed time.Time
+	// lostGroup is when a Manager last took a group from it.
+	lostGroup time.Time
 	// unclear is when a write to it last went without a clear answer.
 	unclear time.Time
 	// tampered says that the intruder has changed it since its last lease ended.
@@ -46,6 +48,11 @@ type portRow struct {
 	group, device             string
 	active, disabled, deleted bool
 }
+
+// blank stands for no group.
+const blank = "none"
+
+func groupOf(f Filter) string { return append(slices.Clip(f.SecurityGroupIDs), blank)[0] }
 
 func simAddress(n int) netip.Addr { return netip.AddrFrom4([4]byte{10, 0, 0, byte(n + 1)}) }
 
@@ -111,6 +118,9 @@ func (c *simCloud) resolve(host string, groups []string) Target {
 		groups = []string{"default"}
 	}
 	spec := Spec{Host: host, ProjectID: "project", NetworkID: simNetwork, SubnetIDs: []string{simSubnet}, SecurityGroupIDs: groups, VNICType: "normal"}
+	if groups[0] == blank {
+		spec = spec.withFilter(Filter{Security: DenyAll})
+	}
 	return Target{Driver: c.driver(), Spec: spec, DrawsFrom: spec.SubnetIDs, NeedsAttach: c.nested}
 }
 
@@ -177,7 +187,7 @@ func (c *simCloud) create(order Order, fixed *identity) (made []Observation, _ e
 		return nil, ErrNoAddresses
 	}
 	for range order.Count {
-		row := portRow{name: order.Name, description: order.Description, group: order.Target.Spec.SecurityGroupIDs[0]}
+		row := portRow{name: order.Name, description: order.Description, group: groupOf(order.Target.Spec.filter())}
 		if !c.nested {
 			row.host = order.Target.Spec.Host
 		}
@@ -249,7 +259,10 @@ func (c *simCloud) update(call *updateCall) error {
 		p.description = *call.change.Description
 	}
 	if call.change.Filter != nil {
-		p.group = call.change.Filter.SecurityGroupIDs[0]
+		if p.group != groupOf(*call.change.Filter) && p.group != blank {
+			p.lostGroup = c.now
+		}
+		p.group = groupOf(*call.change.Filter)
 	}
 	if call.change.Scrub {
 		p.device, p.disabled = "", false

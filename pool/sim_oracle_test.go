@@ -45,6 +45,8 @@ func (p *pod) checkNewLease(lease Lease) {
 	case port.lent || port.deleted:
 	case p.now.Sub(port.freed) < p.config.CoolDown && !p.isDeceived():
 		p.violate("dirty port: %s got %s only %v after its last pod ended", p.Owner, port.id, p.now.Sub(port.freed))
+	case p.now.Sub(port.lostGroup) < p.config.CoolDown && !p.isDeceived() && !port.tampered:
+		p.violate("wrong groups: %s got %s only %v after it had another group", p.Owner, port.id, p.now.Sub(port.lostGroup))
 	case port.vlan != lease.Port.VLAN:
 		p.violate("wrong port: %s has VLAN %d, and the lease of %s says %d", port.id, port.vlan, p.Owner, lease.Port.VLAN)
 	case !port.tampered:

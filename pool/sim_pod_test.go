@@ -38,7 +38,7 @@ func (s *sim) randomHost() string {
 
 // randomSpec draws from few enough pools that ports are reused often.
 func (s *sim) randomSpec() Spec {
-	return Spec{Host: s.randomHost(), NetworkID: simNetwork, SecurityGroupIDs: pick(s.dice, nil, nil, nil, []string{"web"})}
+	return Spec{Host: s.randomHost(), NetworkID: simNetwork, SecurityGroupIDs: pick(s.dice, nil, nil, []string{"web"}, []string{"db"})}
 }
 
 // runPods is one pod after another, with a port of their own if lent is not nil.

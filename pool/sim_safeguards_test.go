@@ -23,6 +23,8 @@ var safeguards = []safeguard{
 	{"taint", "core_writer.go", "p.writes.LoseAnswer(late.fields())", ""},
 	{"orphans", "core_filler_unconfirmed.go", "f.importer.importPort(seen, found)", "if f.phase != PhaseRunning { f.importer.importPort(seen, found) }"},
 	{"regrouping", "core_lessor_serve.go", "p.hasGroups(filter) && ", ""},
+	{"blank ports only", "core_lessor_serve.go", "!sibling.spec.filter().isWithin(p.spec.filter())", "false"},
+	{"rest after regrouping", "core_recycler.go", "r.wait(p, regrouped, r.cfg.CoolDown)", "r.stock(p)"},
 	{"scrubbing", "core_ledger_classify.go", "change.Scrub = len(differs) > 0", ""},
 	{"changed since", "core_ledger_port.go", "p.pins > 0 || p.revision > tick", "false"},
 	{"tombstones", "core_ledger.go", "l.tombstones[p.ID] = l.now", ""},

@@ -63,8 +63,7 @@ type Client struct {
 	// dropsDNSNames has an entry once the cloud has accepted a dns_name and not stored it.
 	dropsDNSNames Cache[struct{}]
 
-	pairs     Cache[[]pairHolder] // by pairKey
-	bookmarks Cache[bookmark]     // by network, for the large ones
+	pairs Cache[[]pairHolder] // by pairKey
 
 	// Writes that overlap on one trunk collide in Neutron's database, and with
 	// its retries take several times as long as they would in turn.

@@ -45,7 +45,7 @@ func (c *Client) InspectFor(ctx context.Context, query pool.Query, ports []Port)
 	if len(query.Ports) == 0 || len(ports) == 0 {
 		return c.Inspect(ctx, ports, MaxAge(query))
 	}
-	networks, found, err := c.findReferences(ctx, ports)
+	networks, found, err := c.findReferences(ctx, ports, query.Brief)
 	if err != nil {
 		return nil, err
 	}
@@ -118,18 +118,20 @@ func (c *Client) BlindTo(ctx context.Context, projectID string) (bool, error) {
 }
 
 // findReferences makes its requests side by side, since a pod may be waiting for one of the ports.
-func (c *Client) findReferences(ctx context.Context, ports []Port) (map[string]*Network, *references, error) {
+func (c *Client) findReferences(ctx context.Context, ports []Port, brief bool) (map[string]*Network, *references, error) {
 	var (
 		networks map[string]*Network
-		routers  *routerSet
+		routers  = &routerSet{}
 		found    references
 		first    errgroup.Group
 	)
 	first.Go(func() (err error) { networks, err = c.networksOf(ctx, ports, AnyAge); return err })
-	first.Go(func() (err error) {
-		routers, err = c.readNeighbours(ctx, distinct(ports, func(p *Port) string { return p.NetworkID }))
-		return err
-	})
+	if !brief {
+		first.Go(func() (err error) {
+			routers, err = c.readNeighbours(ctx, distinct(ports, func(p *Port) string { return p.NetworkID }))
+			return err
+		})
+	}
 	first.Go(func() error {
 		for ids := range slices.Chunk(distinct(ports, func(p *Port) string { return p.ID }), maxIDs) {
 			if err := c.findFloatingIPs(ctx, url.Values{"port_id": ids}, &found); err != nil {

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
 	"slices"
@@ -36,7 +37,16 @@ func (c *Client) SelectPage(ctx context.Context, query pool.PageQuery) (ports []
 	if query.Limit > 0 {
 		filters.Set("limit", strconv.Itoa(query.Limit))
 	}
-	for marker := range strings.SplitSeq(query.Cursor, ",") {
+	ports, next, err = c.readPortsAfter(ctx, filters, query.Cursor)
+	ports = keep(ports, matches)
+	c.projects.addAll(ports)
+	return ports, next, err
+}
+
+// readPortsAfter reads the page that follows the last of a cursor's ports that still exists.
+func (c *Client) readPortsAfter(ctx context.Context, filters url.Values, cursor string) (ports []Port, next string, err error) {
+	filters = maps.Clone(filters)
+	for marker := range strings.SplitSeq(cursor, ",") {
 		if marker != "" {
 			filters.Set("marker", marker)
 		}
@@ -47,8 +57,6 @@ func (c *Client) SelectPage(ctx context.Context, query pool.PageQuery) (ports []
 	if next != "" && strings.Split(next, ",")[0] == filters.Get("marker") {
 		return nil, "", &pool.CallError{Op: "list ports", Err: errLinkLeadsNowhere}
 	}
-	ports = keep(ports, matches)
-	c.projects.addAll(ports)
 	return ports, next, err
 }
 

@@ -95,9 +95,6 @@ func (c *Client) findOnRouters(ctx context.Context, networks map[string]*Network
 	if !forwards && !routes {
 		return nil
 	}
-	if err := c.completeRouters(ctx, routers); err != nil {
-		return err
-	}
 	var both errgroup.Group
 	if forwards {
 		both.Go(func() error { return c.findForwardings(ctx, networks, routers, found) })

@@ -65,8 +65,8 @@ func TestReserveFollowsArrivalsUpAndDown(t *testing.T) {
 		d.Arrived(now)
 	}
 	assert.Equal(t, 28, d.Reserve(now), "16 expected arrivals, and three times their root")
-	assert.Equal(t, 1, d.Reserve(now.Add(5*time.Minute)), "owners have kept coming, if not lately")
-	assert.Zero(t, d.Reserve(now.Add(4*time.Hour)))
+	assert.Equal(t, 2, d.Reserve(now.Add(5*time.Minute)), "owners have kept coming, if not lately")
+	assert.Zero(t, d.Reserve(now.Add(24*time.Hour)))
 }
 
 func TestALonePodEarnsNoReserve(t *testing.T) {
@@ -79,4 +79,18 @@ func TestALonePodEarnsNoReserve(t *testing.T) {
 
 	d.Arrived(now.Add(10 * time.Minute))
 	assert.Positive(t, d.Reserve(now.Add(10*time.Minute)))
+}
+
+func TestCeilingRemembersAnHourlyBurst(t *testing.T) {
+	var d plan.Demand
+	now := time.Now()
+	for range 5 {
+		for range 20 {
+			d.Arrived(now)
+		}
+		now = now.Add(time.Hour)
+		assert.Equal(t, 20, d.Ceiling(now))
+	}
+	assert.Equal(t, 5, d.Ceiling(now.Add(3*time.Hour)))
+	assert.Zero(t, d.Ceiling(now.Add(24*time.Hour)))
 }

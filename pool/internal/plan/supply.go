@@ -11,7 +11,7 @@ type Supply struct {
 	Waiters, Idle int
 	// Coming ports will be idle in a moment: they are ordered, activating or being cleaned.
 	Coming int
-	// Recovering ports rest after a restart, and Cooling ones after a release.
+	// Recovering ports rest after a restart or a change of groups, and Cooling ones after a release.
 	Recovering, Cooling int
 }
 
