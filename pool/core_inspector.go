@@ -19,7 +19,7 @@ const (
 
 	// An inspection reads the ports' whole networks, since Neutron cannot search for address
 	// pairs. It may take a readingShare-th of the time, and readingPerPort more for each port.
-	readingShare   = 120
+	readingShare   = 150
 	readingPerPort = 25 * time.Millisecond
 	// dearReading is about what a create takes.
 	dearReading = 500 * time.Millisecond
