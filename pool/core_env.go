@@ -3,6 +3,7 @@ package pool
 import (
 	"log/slog"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -117,7 +118,16 @@ const sliceSize = 256
 // inSlices calls each for all items and then done. It takes several steps if
 // there are many, so the ledger may change between any two items.
 func inSlices[T any](e *env, items []T, each func(T), done func()) {
-	n := min(len(items), sliceSize)
+	inSlicesOf(e, sliceSize, items, each, done)
+}
+
+// eachPool is inSlices for work that visits a pool's ports.
+func eachPool(e *env, pools []*keyedPool, each func(*keyedPool), done func()) {
+	inSlicesOf(e, sliceSize/16, slices.Clone(pools), each, done)
+}
+
+func inSlicesOf[T any](e *env, size int, items []T, each func(T), done func()) {
+	n := min(len(items), size)
 	for _, item := range items[:n] {
 		each(item)
 	}
@@ -126,7 +136,7 @@ func inSlices[T any](e *env, items []T, each func(T), done func()) {
 		return
 	}
 	e.yielded = true
-	e.after(0, func() { inSlices(e, items[n:], each, done) })
+	e.after(0, func() { inSlicesOf(e, size, items[n:], each, done) })
 }
 
 // take empties a slice, and returns what it had.

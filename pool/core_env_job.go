@@ -74,6 +74,8 @@ type (
 	pageCall struct {
 		query PageQuery
 		page  Page
+		// into gets the page's ports. The core leaves it alone until the call has ended.
+		into *listing
 	}
 	activeCall struct {
 		ports  []Handle
@@ -88,13 +90,30 @@ type (
 		hosts []string
 		sites []Site
 	}
-	heldCall  struct{ holdings []Holding }
+	heldCall struct {
+		holdings []Holding
+		record   *record
+	}
 	hostsCall struct{ hosts []string }
 	liveCall  struct {
 		live   ownerLister
 		owners []string
 	}
 )
+
+// digest does the work on a call's results that needs no ledger. The shell runs it outside the
+// lock, since indexing a large deployment would hold up callers.
+func digest(c call) error {
+	switch c := c.(type) {
+	case *pageCall:
+		for i := range c.page.Ports {
+			c.into.put(&c.page.Ports[i])
+		}
+	case *heldCall:
+		return c.record.addAll(c.holdings)
+	}
+	return nil
+}
 
 // The kinds of call, as [CallCount.Op] names them.
 const (

@@ -39,18 +39,10 @@ func (l *listing) put(seen *Observation) {
 }
 
 func listingOf(ports []Observation) (l listing) {
-	for _, seen := range pointersTo(ports) {
-		l.put(seen)
+	for i := range ports {
+		l.put(&ports[i])
 	}
 	return l
-}
-
-func pointersTo(ports []Observation) []*Observation {
-	pointers := make([]*Observation, len(ports))
-	for i := range ports {
-		pointers[i] = &ports[i]
-	}
-	return pointers
 }
 
 func handleOf(id string) Handle { return Handle{Port: Port{ID: id}} }
@@ -121,18 +113,16 @@ func (e *env) listPages(route sched.Route, list *pagedList, caller *future, done
 	}
 	e.requestFor(caller, route, done, func() *job {
 		size, began := &e.pageSize, e.now
-		call := &pageCall{query: list.query}
+		call := &pageCall{query: list.query, into: &list.found}
 		call.query.Limit = size.limit
 		j := &job{call: call, apply: func(err error) {
-			var found []*Observation
 			switch took := e.now.Sub(began); {
 			case err == nil:
-				found = pointersTo(call.page.Ports)
 				list.query.Cursor, list.done, list.count, list.advanced = call.page.Next, call.page.Next == "", list.count+1, e.now
 				if list.query.Name == "" && list.query.Adopt == nil {
-					size.total = len(list.found.ports) + len(found)
+					size.total = len(list.found.ports)
 				}
-				if len(found) >= size.limit && 4*took < size.failedAfter {
+				if len(call.page.Ports) >= size.limit && 4*took < size.failedAfter {
 					size.limit = min(2*size.limit, maxPage)
 				}
 			case errors.Is(err, ErrNotFound) && list.query.Cursor != "":
@@ -141,7 +131,7 @@ func (e *env) listPages(route sched.Route, list *pagedList, caller *future, done
 				done(err)
 				return
 			}
-			inSlices(e, found, list.found.put, func() { e.listPages(route, list, caller, done) })
+			e.listPages(route, list, caller, done)
 		}}
 		if !e.can.page {
 			j.weight = size.total/100 + size.slowness

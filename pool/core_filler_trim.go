@@ -3,7 +3,6 @@ package pool
 import (
 	"maps"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/portpool/portpool/pool/internal/plan"
@@ -45,7 +44,7 @@ func (f *filler) tidyForever() {
 		period = min(period, max(f.cfg.IdleTTL/8, 10*time.Millisecond))
 	}
 	f.after(period, func() {
-		inSlices(f.env, slices.Clone(f.homes[1:]), f.expire, func() {
+		eachPool(f.env, f.homes[1:], f.expire, func() {
 			f.headroom.ForgetUnused(f.now)
 			f.forgetShortages()
 			f.forgetStocks()

@@ -102,7 +102,7 @@ func (g *guard) labelSpares() {
 	var unlisted unlistedPorts
 	plain := map[*keyedPool][]*port{}
 	homes := slices.Clone(g.homes[1:])
-	inSlices(g.env, homes, func(home *keyedPool) {
+	eachPool(g.env, homes, func(home *keyedPool) {
 		for p := range home.ports[idle].all() {
 			if !p.writes.Differs(portstate.Spare) && !g.statusShowsUse(p) {
 				plain[home] = append(plain[home], p)
@@ -115,7 +115,7 @@ func (g *guard) labelSpares() {
 			return
 		}
 		allowed := unlisted.stock
-		inSlices(g.env, homes, func(home *keyedPool) {
+		eachPool(g.env, homes, func(home *keyedPool) {
 			if hasLeases {
 				allowed = home.usualStock()
 			}

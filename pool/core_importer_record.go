@@ -19,7 +19,6 @@ type record struct {
 	began uint64
 }
 
-// newRecord lets its maps grow: sizing them for a big deployment at once would hold up callers.
 func newRecord(began uint64) *record {
 	return &record{owners: map[string]int{}, ports: map[string]int{}, listed: map[Holding]struct{}{}, began: began}
 }
@@ -30,6 +29,17 @@ func (r *record) add(h Holding) {
 		r.owners[h.PortID]++
 		r.ports[h.Owner]++
 	}
+}
+
+func (r *record) addAll(holdings []Holding) error {
+	for _, h := range holdings {
+		// Some port is this owner's, and would be taken for free.
+		if fault := checkID("PortID", h.PortID); fault != nil {
+			return fmt.Errorf("%w answer of Held for %q: %w", ErrInvalid, h.Owner, fault)
+		}
+		r.add(h)
+	}
+	return nil
 }
 
 func (r *record) lists(owner, portID string) bool {
@@ -43,33 +53,17 @@ func (r *record) contradictsItself(h Holding) bool {
 
 // readRecord calls Config.Held. Pass the record to applyRecord or dropRecord.
 func (im *importer) readRecord(then func(*record, error)) {
-	call, began := &heldCall{}, im.tick()
+	call := &heldCall{record: newRecord(im.tick())}
 	if im.recordReads++; im.releasedSince == nil {
 		im.releasedSince = map[string]uint64{}
 	}
-	fail := func(err error) {
-		im.dropRecord()
-		then(nil, fmt.Errorf("reading who holds which port: %w", err))
-	}
 	im.callUser(call, nil, &im.recordPatience, func(err error) {
 		if err != nil {
-			fail(err)
-			return
+			im.dropRecord()
+			then(nil, fmt.Errorf("reading who holds which port: %w", err))
+		} else {
+			then(call.record, nil)
 		}
-		r := newRecord(began)
-		inSlices(im.env, call.holdings, func(h Holding) {
-			// Some port is this owner's, and would be taken for free.
-			if fault := checkID("PortID", h.PortID); fault != nil {
-				err = fmt.Errorf("%w answer of Held for %q: %w", ErrInvalid, h.Owner, fault)
-			}
-			r.add(h)
-		}, func() {
-			if err != nil {
-				fail(err)
-			} else {
-				then(r, nil)
-			}
-		})
 	})
 }
 

@@ -195,7 +195,7 @@ func (s *sweep) noteUnlistedHoldings(done func(error)) {
 }
 
 func (s *sweep) noteUnlistedPorts(done func(error)) {
-	inSlices(s.env, slices.Clone(s.homes), func(home *keyedPool) {
+	eachPool(s.env, s.homes, func(home *keyedPool) {
 		for state := range home.ports {
 			for p := range home.ports[state].all() {
 				if !s.lists(p.ID) && p.state != deleting && !p.changedSince(s.began) && s.covers(p.driver) {

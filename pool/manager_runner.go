@@ -91,7 +91,10 @@ func (r *runner) call(ctx context.Context, call call) (err error) {
 	case *liveCall:
 		c.owners, err = abandonable(ctx, c.live)
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return digest(call)
 }
 
 func (r *runner) count(ctx context.Context, networkID string) (map[string]int, error) {

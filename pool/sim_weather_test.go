@@ -127,9 +127,11 @@ func (p *process) serve(c call) error {
 	case *liveCall:
 		c.owners = p.listLive()
 	default:
-		return p.cloud.serve(c)
+		if err := p.cloud.serve(c); err != nil {
+			return err
+		}
 	}
-	return nil
+	return digest(c)
 }
 
 func (s *sim) record() (holdings []Holding) {
