@@ -167,6 +167,8 @@ type Change struct {
 	// Previous are those that the lease had, so that only the differences need
 	// be written. It is nil if they are not known.
 	Attributes, Previous *Attributes
+	// IfFree asks for [ErrPortTaken], and no write, if a server or router has the port.
+	IfFree bool
 	// Reattach writes again what [Observation.Detached] says is lost.
 	Reattach bool
 	// Scrub resets all that [Observation.Residue] would name.

@@ -93,6 +93,13 @@ func (dr *drainer) retirePool(d *drain, p *keyedPool) {
 	for _, want := range p.prewarms {
 		dr.finish(&want.future, ErrDrained)
 	}
+	for _, state := range unleased {
+		for port := range p.ports[state].all() {
+			if p.blanks {
+				d.await(port) // also one whose groups are only being written
+			}
+		}
+	}
 	for port := range p.ports[deleting].all() {
 		dr.deleter.retryNow(port)
 		d.await(port)

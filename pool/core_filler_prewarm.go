@@ -10,6 +10,7 @@ import (
 type prewarm struct {
 	future
 	goal int
+	pool *keyedPool
 	// drains are those that came while it was not known which pool it is for.
 	drains []Selector
 }
@@ -49,13 +50,13 @@ func (f *filler) addPrewarm(p *keyedPool, want *prewarm) {
 	case p.size.Max > 0 && want.goal > p.size.Max:
 		f.finish(&want.future, fmt.Errorf("%w count %d: the pool's Max is %d", ErrInvalid, want.goal, p.size.Max))
 	default:
-		p.prewarms = append(p.prewarms, want)
+		want.pool, p.prewarms = p, append(p.prewarms, want)
 		p.retired, p.lastUsed, p.prewarmed, p.prewarmedAt = false, f.now, want.goal, f.now
 		f.markPool(p)
 		want.onLeave = func(err error) error {
 			f.finish(&want.future, err)
-			f.markPool(p)
-			return p.filling.err
+			f.markPool(want.pool)
+			return want.pool.filling.err
 		}
 	}
 }

@@ -58,6 +58,11 @@ func (f *filler) follow(p *keyedPool, asked Key, target Target, err error) {
 			f.lessor.transfer(a, heir)
 		}
 	}
+	if len(p.aliases) == 0 {
+		for _, want := range take(&p.prewarms) {
+			f.addPrewarm(heir, want)
+		}
+	}
 	if heir.inDemand = heir.inDemand || p.inDemand; len(p.aliases) == 0 && p.waiters.Len() == 0 {
 		if blank := f.pools[p.stock.key]; blank != nil && blank != p && len(blank.aliases) == 0 && p.stock != heir.stock {
 			f.bequeath(blank, f.blankPool(heir))

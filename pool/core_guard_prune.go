@@ -89,8 +89,8 @@ func (g *guard) gatherEvidence(p *pruning) operation {
 	slices.SortFunc(p.unlisted, func(a, b *claim) int { return cmp.Compare(a.owner, b.owner) })
 	byDriver := map[string][]*port{}
 	for _, c := range p.unlisted {
-		if c.granted && c.hasPort() {
-			byDriver[c.port.driver] = append(byDriver[c.port.driver], c.port)
+		for _, port := range c.portsInUse() {
+			byDriver[port.driver] = append(byDriver[port.driver], port)
 		}
 	}
 	work := operation(nothing)
@@ -108,7 +108,9 @@ func (g *guard) readUnlisted(p *pruning, ports []*port) operation {
 			}
 			if err != nil && len(g.can.drivers) > 1 {
 				// The owners of a driver that fails are left for the next Prune.
-				p.unlisted = slices.DeleteFunc(p.unlisted, func(c *claim) bool { return c.port != nil && c.port.driver == ports[0].driver })
+				p.unlisted = slices.DeleteFunc(p.unlisted, func(c *claim) bool {
+					return slices.ContainsFunc(c.portsInUse(), func(port *port) bool { return port.driver == ports[0].driver })
+				})
 				p.unread, err = fmt.Errorf("reading the ports of the %s driver: %w", ports[0].driver, err), nil
 			}
 			done(err)
@@ -120,7 +122,7 @@ func (g *guard) readUnlisted(p *pruning, ports []*port) operation {
 func (g *guard) surveyPlugged(p *pruning) operation {
 	hosts := map[string][]string{} // by network
 	for _, c := range p.unlisted {
-		if g.can.survey && p.credible && g.evidenceOn(c, p) == plugged && !slices.Contains(hosts[c.port.spec.NetworkID], c.port.spec.Host) {
+		if g.can.survey && p.credible && c.hasPort() && g.evidenceOn(c, p) == plugged && !slices.Contains(hosts[c.port.spec.NetworkID], c.port.spec.Host) {
 			hosts[c.port.spec.NetworkID] = append(hosts[c.port.spec.NetworkID], c.port.spec.Host)
 		}
 	}
@@ -145,25 +147,30 @@ func (g *guard) surveyPlugged(p *pruning) operation {
 type evidence uint8
 
 const (
-	noEvidence evidence = iota
-	podIsGone
-	plugged
+	podIsGone evidence = iota
+	noEvidence
 	pluggedOnDeadHost
+	plugged
 )
 
-func (g *guard) evidenceOn(c *claim, p *pruning) evidence {
-	if !c.granted || c.port == nil || c.port.state == gone {
-		return podIsGone
+// evidenceOn takes the most cautious of what an owner's ports say.
+func (g *guard) evidenceOn(c *claim, p *pruning) (cautious evidence) {
+	for _, port := range c.portsInUse() {
+		cautious = max(cautious, g.evidenceOf(port, p))
 	}
-	switch seen := p.shown.byID[c.port.ID]; {
+	return cautious
+}
+
+func (g *guard) evidenceOf(port *port, p *pruning) evidence {
+	switch seen := p.shown.byID[port.ID]; {
 	case seen == nil:
 		return noEvidence
-	case g.isPlugged(c.port, seen) && p.deadHosts[seen.Spec.Host]:
+	case g.isPlugged(port, seen) && p.deadHosts[seen.Spec.Host]:
 		return pluggedOnDeadHost
-	case g.isPlugged(c.port, seen):
+	case g.isPlugged(port, seen):
 		return plugged
 	// A subport on no trunk carries nothing. But credentials that cannot see trunks show the same.
-	case g.statusShowsUse(c.port), p.credible && errors.Is(seen.Defect, ErrBinding):
+	case g.statusShowsUse(port), p.credible && errors.Is(seen.Defect, ErrBinding):
 		return podIsGone
 	}
 	return noEvidence
@@ -203,9 +210,11 @@ func (g *guard) pruneUnlisted(p *pruning) {
 		case p.done || !g.isPrunable(c, p.began):
 		case evidence == plugged:
 			if g.unpruned = append(g.unpruned, c); !slices.Contains(reported, c) {
-				err := fmt.Errorf("%w: Prune's list lacks %q, but its port %s is plugged", ErrConflict, c.owner, c.port.ID)
+				ports := c.portsInUse()
+				id := ports[slices.IndexFunc(ports, func(port *port) bool { return g.evidenceOf(port, p) == plugged })].ID
+				err := fmt.Errorf("%w: Prune's list lacks %q, but its port %s is plugged", ErrConflict, c.owner, id)
 				g.warn("keeping a lease", "error", err)
-				g.emit(Event{Kind: EventPortSetAside, Owner: c.owner, PortID: c.port.ID, Err: err})
+				g.emit(Event{Kind: EventPortSetAside, Owner: c.owner, PortID: id, Err: err})
 			}
 		case c.hasPort() && g.wasPassedOn(c, p.shown.byID[c.port.ID], p.beganAt):
 			g.importer.followName(c, p.shown.byID[c.port.ID])

@@ -288,6 +288,10 @@ func (l *ledger) stock(p *port) {
 		l.reinspect(p) // it has changed pools meanwhile
 		return
 	}
+	if rest := time.Unix(0, p.lostGroup).Add(l.cfg.CoolDown).Sub(l.now); rest > 0 {
+		l.wait(p, regrouped, rest)
+		return
+	}
 	p.home.news.stocked = p.home.news.stocked || p.life.IsFresh()
 	p.Active = p.isInVM()
 	p.life.Season()

@@ -117,6 +117,15 @@ func (c *claim) isUnconfirmed() bool { return c.isHeld() && c.restored && c.aske
 // hasPort reports whether the claim's port exists and is its own.
 func (c *claim) hasPort() bool { return c.port != nil && c.port.state == leased }
 
+// portsInUse are those that the owner's pod may be running on.
+func (c *claim) portsInUse() []*port {
+	ports := slices.Clone(c.disputed)
+	if c.granted && c.port != nil {
+		ports = append(ports, c.port)
+	}
+	return slices.DeleteFunc(ports, func(p *port) bool { return p.state == gone })
+}
+
 // involves reports whether a port is the claim's, or one that it disputes.
 func (c *claim) involves(portID string) bool {
 	return c.port != nil && c.port.ID == portID || slices.ContainsFunc(c.disputed, func(p *port) bool { return p.ID == portID })

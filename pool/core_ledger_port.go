@@ -78,6 +78,8 @@ type port struct {
 	revision uint64
 	// placed is when we made it or last bound it, in Unix seconds, or 0.
 	placed int64
+	// lostGroup is when we last took a group from it, in Unix nanoseconds.
+	lostGroup int64
 
 	// timer has its next step taken, unless its state changes first.
 	timer timers.Timer[*port]

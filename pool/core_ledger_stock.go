@@ -72,8 +72,8 @@ func (l *ledger) leaveStock(p *keyedPool) {
 func (s *stock) resign(p *keyedPool) {
 	if s.keeper == p {
 		s.keeper, s.streak = nil, 0
-		s.recent = slices.DeleteFunc(s.recent, func(other *keyedPool) bool { return other == p })
 	}
+	s.recent = slices.DeleteFunc(s.recent, func(other *keyedPool) bool { return other == p })
 }
 
 // forgetStocks drops those that were kept only for their demand.

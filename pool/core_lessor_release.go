@@ -8,11 +8,14 @@ import (
 	"github.com/portpool/portpool/pool/internal/sched"
 )
 
+// maxReleasedUnseen is more pods than a cluster has. Past it, Prune finds the leases that turn up.
+const maxReleasedUnseen = 200_000
+
 // releaseOwner returns the release under way, or nil if it has ended.
 func (l *lessor) releaseOwner(owner string, values contextValues) *future {
 	l.dropRefusal(owner)
 	c := l.claims[owner]
-	if l.namesAreRecord() && (l.namesInDoubt || len(l.unrecovered) > 0) && (c == nil || !c.granted) {
+	if l.namesAreRecord() && (l.namesInDoubt || len(l.unrecovered) > 0) && (c == nil || !c.granted) && len(l.releasedUnseen) < maxReleasedUnseen {
 		l.releasedUnseen[owner] = struct{}{}
 	}
 	if c == nil {

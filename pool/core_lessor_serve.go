@@ -163,7 +163,7 @@ func (l *lessor) handOver(a *pendingAcquire, p *port) {
 // prepare writes what a clean port lacks for an acquire.
 func (l *lessor) prepare(a *pendingAcquire, filter Filter) operation {
 	c, p := a.claim, a.claim.port
-	var change Change
+	change := Change{IfFree: !p.hasGroups(filter)}
 	if l.namesAreRecord() {
 		change.Name = &c.owner
 	}
@@ -193,7 +193,9 @@ func (l *lessor) handedOver(a *pendingAcquire, err error) {
 			l.takeBack(p, false)
 		}
 		c.port, a.stage, a.joined = nil, WaitCreating, 0
-		a.joinLine(true)
+		if a.joinLine(true); l.aliases[a.asked] != nil && l.aliases[a.asked] != a.pool {
+			l.transfer(a, l.aliases[a.asked]) // the network has changed meanwhile
+		}
 		l.markPool(a.pool)
 	case err != nil:
 		l.refuse(a, fmt.Errorf("preparing port %s: %w", p.ID, err))

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"slices"
 	"time"
+
+	"github.com/portpool/portpool/pool/internal/timers"
 )
 
 // reconciler decides when the ledger is compared with Neutron. One comparison,
@@ -147,8 +149,9 @@ func (r *reconciler) startFirst() {
 			}
 			r.swept(s, err)
 		}
-		if len(r.unfinished) == 0 {
-			r.listingSince = time.Time{}
+		r.listingSince = time.Time{}
+		for _, p := range r.unfinished {
+			r.listingSince = timers.Earlier(r.listingSince, p.beganAt)
 		}
 		if err != nil || s.dry {
 			s.then(cmp.Or(err, s.listErr))

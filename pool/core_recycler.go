@@ -43,7 +43,7 @@ func (r *recycler) inspect(p *port) {
 		return
 	}
 	r.inspecting[p] = true
-	revision := p.revision
+	revision, queued := p.revision, r.now
 	wanted := func() bool { return (p.state == cleaning || p.state == rested) && p.revision == revision }
 	r.inspector.read(p, wanted, func(seen *Observation, err error) {
 		delete(r.inspecting, p)
@@ -57,6 +57,9 @@ func (r *recycler) inspect(p *port) {
 		case seen == nil:
 			r.markMissing(p)
 		default:
+			if p.state == rested && r.classify(p, seen).condition != unsettled {
+				p.settleBy = p.settleBy.Add(r.now.Sub(queued)) // the wait for its inspection does not count against it
+			}
 			r.resume(p, seen)
 		}
 	})
@@ -139,7 +142,6 @@ func (r *recycler) hurry(pool *keyedPool) {
 }
 
 func (r *recycler) reset(p *port, finding classification) {
-	mustRest := finding.change.Filter != nil && (p.writes.Differs(portstate.Groups) || !p.spec.filter().isWithin(*finding.change.Filter))
 	r.move(p, cleaning)
 	wr := write{port: p, class: sched.Waiter, values: p.home.callerValues(), check: func() error {
 		if p.state != cleaning {
@@ -162,13 +164,8 @@ func (r *recycler) reset(p *port, finding classification) {
 		case err == nil && finding.condition == needsReset && (finding.change.Description == nil || p.origin == adopted):
 			// A subport that was switched off may have gone DOWN since it was read.
 			p.Active = p.Active && !finding.change.Scrub
-			if r.backOff.Reset(); mustRest {
-				r.wait(p, regrouped, r.cfg.CoolDown)
-			} else {
-				r.stock(p)
-			}
-		case err == nil && mustRest:
-			r.rest(p)
+			r.backOff.Reset()
+			r.stock(p)
 		case err == nil && r.now.Before(p.settleBy):
 		case err != nil && !p.writes.IsTainted() && !isPermanent(err):
 			r.retryLater(p, err)

@@ -3,7 +3,6 @@ package pool
 import (
 	"time"
 
-	"github.com/portpool/portpool/pool/internal/portstate"
 	"github.com/portpool/portpool/pool/internal/sched"
 )
 
@@ -21,11 +20,8 @@ func (r *recycler) regroup(p *port, home *keyedPool) {
 		if isClean {
 			r.reinspect(p) // it cannot be written yet, and must not be handed out
 		}
-	case p.state == regrouped:
-		p.writes.Set(portstate.Groups, true) // its rest is not over
-		fallthrough
 	case isClean:
-		r.reset(p, classification{condition: needsReset, change: Change{Filter: &filter}})
+		r.reset(p, classification{condition: needsReset, change: Change{Filter: &filter, IfFree: true}})
 	case p.state == cooling, p.state == rested, p.state == cleaning && !p.life.IsFresh():
 		r.regroupResting(p, filter)
 	}
@@ -44,13 +40,9 @@ func (r *recycler) regroupResting(p *port, filter Filter) {
 		}
 		return nil
 	}}
-	r.writer.enqueue(p, r.retry(&future{}, func(error, time.Time) {}, r.writer.update(wr, Change{Filter: &filter}, nil)), func(err error) {
-		switch {
-		case p.state != cooling && p.state != cleaning:
-		case err != nil:
+	r.writer.enqueue(p, r.retry(&future{}, func(error, time.Time) {}, r.writer.update(wr, Change{Filter: &filter, IfFree: true}, nil)), func(err error) {
+		if err != nil && (p.state == cooling || p.state == cleaning) {
 			r.discard(p)
-		default:
-			r.rest(p)
 		}
 	})
 }

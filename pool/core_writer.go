@@ -87,6 +87,9 @@ func (w *writer) update(wr write, change Change, attributes *Attributes) operati
 			return &job{call: &updateCall{p.handle(), change, attributes}, apply: func(err error) {
 				switch {
 				case err == nil:
+					if change.Filter != nil && (wasUnsure || !p.spec.filter().isWithin(*change.Filter)) {
+						p.lostGroup = w.now.UnixNano()
+					}
 					w.updated(p, change, attributes)
 				case !mayStillLand(err):
 					p.writes.Set(portstate.Groups, wasUnsure)
@@ -121,9 +124,7 @@ func (w *writer) updated(p *port, change Change, attributes *Attributes) {
 	}
 	if change.Filter != nil {
 		p.setSpec(p.spec.withFilter(*change.Filter))
-		if p.writes.Set(portstate.Groups, false); p.state == cooling {
-			w.rest(p) // its old groups need a whole cool-down too
-		}
+		p.writes.Set(portstate.Groups, false)
 	}
 }
 

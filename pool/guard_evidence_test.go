@@ -131,3 +131,18 @@ func TestManyDeletedPortsAreBelievedGoneWhileOthersAreShown(t *testing.T) {
 		assert.ElementsMatch(t, owners(pods[:12]), r.told(pool.EventPortGone))
 	})
 }
+
+func TestPruneKeepsAPluggedPortThatIsInDispute(t *testing.T) {
+	onBareMetal(t, func(t *testing.T, r *rig) {
+		r.start()
+		pod := r.runPods("pod", 1)[0]
+		other := r.idle()[0]
+		r.stop()
+		r.editPort(other, fields{"name": pod.Owner})
+		r.start()
+		r.pass(2 * time.Minute)
+		assert.Empty(t, r.prune())
+		r.pass(time.Minute)
+		assert.True(t, r.exists(pod.Port.ID), "plugged port deleted")
+	})
+}

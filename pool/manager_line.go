@@ -18,6 +18,9 @@ type earlyLine struct {
 	cleared chan struct{}
 }
 
+// longestTurn keeps a slow [Dispatcher.DriverFor] from holding up the line.
+const longestTurn = time.Second
+
 // placeInLine gets nil when its holder has moved on, or the place ahead of it
 // if the holder gave up.
 type placeInLine chan placeInLine
@@ -50,15 +53,24 @@ func (m *Manager) awaitTurn(ctx context.Context, req *Request) (moveOn func(), e
 	if mine == nil {
 		return func() {}, m.awaitClosing(ctx, m.early.cleared)
 	}
-	// Once recovery has ended, those ahead move on without blocking.
 	for err = m.awaitClosing(ctx, m.ready); err == nil && ahead != nil; {
-		ahead = <-ahead
+		select {
+		case ahead = <-ahead:
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
 	}
 	m.step(func(*core) { delete(m.early.waiters, waiter) })
-	return sync.OnceFunc(func() {
+	leave := sync.OnceFunc(func() {
 		mine <- ahead
-		m.step(func(*core) { m.early.length-- })
-	}), err
+		m.step(func(*core) {
+			if m.early.length--; m.early.length == 0 {
+				m.early.last = nil
+			}
+		})
+	})
+	overdue := time.AfterFunc(longestTurn, leave)
+	return func() { overdue.Stop(); leave() }, err
 }
 
 // awaitClosing waits for a stage of the start, and says what has held it up if it does not come.

@@ -75,3 +75,15 @@ func TestOwnerIsRefusedWithTheCauseIfEveryNewPortIsUnusable(t *testing.T) {
 		assert.Len(t, r.creates(), 3)
 	})
 }
+
+func TestPrewarmFollowsItsPoolToANewSubnet(t *testing.T) {
+	onEachDriver(t, func(t *testing.T, r *rig) {
+		r.start()
+		r.runPods("pod", 1)
+		r.fake.AddSubnet(neutronfake.SubnetOpts{NetworkID: r.network.ID, CIDR: "10.2.0.0/24"})
+		r.pass(6 * time.Minute)
+		r.slow(neutronfake.OpCreatePort)
+		r.prewarm(r.spec, 40)
+		assert.GreaterOrEqual(t, len(r.idle()), 40)
+	})
+}

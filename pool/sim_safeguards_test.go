@@ -24,7 +24,7 @@ var safeguards = []safeguard{
 	{"orphans", "core_filler_unconfirmed.go", "f.importer.importPort(seen, found)", "if f.phase != PhaseRunning { f.importer.importPort(seen, found) }"},
 	{"regrouping", "core_lessor_serve.go", "p.hasGroups(filter) && ", ""},
 	{"blank ports only", "core_lessor_serve.go", "!sibling.spec.filter().isWithin(p.spec.filter())", "false"},
-	{"rest after regrouping", "core_recycler.go", "r.wait(p, regrouped, r.cfg.CoolDown)", "r.stock(p)"},
+	{"rest after regrouping", "core_ledger.go", "; rest > 0 {", "; rest > 0 && false {"},
 	{"scrubbing", "core_ledger_classify.go", "change.Scrub = len(differs) > 0", ""},
 	{"changed since", "core_ledger_port.go", "p.pins > 0 || p.revision > tick", "false"},
 	{"tombstones", "core_ledger.go", "l.tombstones[p.ID] = l.now", ""},
@@ -44,7 +44,7 @@ var safeguards = []safeguard{
 	{"quarantine", "core_importer.go", "rest := im.inheritedRest()", "rest := 0 * im.inheritedRest()"},
 	{"names of inherited ports", "core_guard_inherited.go", "g.importer.namesAnother(p, seen)", "false"},
 	{"second list for Prune", "core_guard_prune.go", "if len(p.unlisted) == 0 {", "if true {"},
-	{"plugged ports in Prune", "core_guard_prune.go", "case g.isPlugged(c.port, seen):", "case false:"},
+	{"plugged ports in Prune", "core_guard_prune.go", "case g.isPlugged(port, seen):", "case false:"},
 	{"brake on missing owners", "core_guard_prune.go", "isMassLoss(unproven, len(g.claims))", "isMassLoss(unproven, 1<<30)"},
 }
 

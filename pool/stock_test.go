@@ -222,3 +222,75 @@ func TestNetworkThatTakesLongerToReadThanACallIsStillRecycled(t *testing.T) {
 		assert.Equal(t, []string{id}, r.idle())
 	})
 }
+
+func TestDrainingAGroupLeavesAServersPortItsGroups(t *testing.T) {
+	onBareMetal(t, func(t *testing.T, r *rig) {
+		r.useStore()
+		r.start()
+		id := r.acquire("vm").Port.ID
+		require.NoError(t, r.fake.AttachToServer(id, "0badc0de-0000-4000-8000-000000000001", r.spec.Host))
+		r.reconcile()
+		r.release("vm")
+		assert.ErrorIs(t, r.Drain(r.ctx(), pool.Selector{SecurityGroupID: r.group}), pool.ErrConflict)
+		r.pass(time.Minute)
+		assert.Equal(t, []string{r.group}, r.port(id).SecurityGroupIDs)
+	})
+}
+
+func TestIdlePortThatAServerTookIsNotBlanked(t *testing.T) {
+	onBareMetal(t, func(t *testing.T, r *rig) {
+		r.start()
+		r.runPods("pod", 1)
+		id := r.idle()[0]
+		require.NoError(t, r.fake.AttachToServer(id, "0badc0de-0000-4000-8000-000000000001", r.spec.Host))
+		r.acquireWith("b", r.specWith(r.addGroup()))
+		r.pass(10 * time.Minute)
+		assert.Equal(t, []string{r.group}, r.port(id).SecurityGroupIDs)
+	})
+}
+
+func TestWaitingForAnInspectionCostsNoUnplacedPort(t *testing.T) {
+	onBareMetal(t, func(t *testing.T, r *rig) {
+		r.useStore()
+		r.network = r.addNetwork("10.8.0.0/16")
+		r.spec = r.specIn(r.network)
+		for range 2500 {
+			r.fake.AddPort(neutronfake.PortOpts{NetworkID: r.network.ID})
+		}
+		r.fake.Configure(neutronfake.WithLatency(neutronfake.LabLatency()))
+		host := r.spec.Host
+		r.spec.Host = ""
+		r.start()
+		for _, owner := range numbered("pod", 40) {
+			_, err := r.Acquire(r.ctx(), r.request(owner))
+			require.NoError(t, err)
+			_, err = r.Bind(r.ctx(), owner, pool.Placement{Host: host})
+			require.NoError(t, err)
+			r.release(owner)
+			r.pass(20 * time.Second)
+		}
+		r.pass(5 * time.Minute)
+		assert.Zero(t, r.fake.CallCount(neutronfake.OpDeletePort))
+	})
+}
+
+func TestDrainAwaitsAWriteThatGivesAPortTheGroup(t *testing.T) {
+	onBareMetal(t, func(t *testing.T, r *rig) {
+		r.useStore()
+		r.cfg.Min, r.cfg.Batch = 1, 1
+		r.start()
+		h := r.addGroup()
+		r.prewarm(r.blank(), 1)
+		r.prewarm(r.blank(), 0)
+		r.prewarm(r.specWith(h), 1)
+		r.slow(neutronfake.OpUpdatePort)
+		b := r.acquireWith("b", r.specWith(h)) // no write; the refill regroups the blank port
+		r.drain(pool.Selector{SecurityGroupID: h})
+		r.pass(1500 * time.Millisecond)
+		for _, p := range r.ports() {
+			if p.ID != b.Port.ID {
+				assert.Empty(t, p.SecurityGroupIDs)
+			}
+		}
+	})
+}

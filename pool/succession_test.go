@@ -12,6 +12,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/portpool/portpool/drivers/multi"
+	"github.com/portpool/portpool/drivers/neutron"
 	"github.com/portpool/portpool/neutronfake"
 	"github.com/portpool/portpool/pool"
 )
@@ -232,5 +234,27 @@ func TestCallsThatWaitedForRecoveryKeepTheirOrder(t *testing.T) {
 			r.assertHolds(p.lease())
 		}
 		assert.Empty(t, r.fake.NetworkPorts(drained.NetworkID))
+	})
+}
+
+func TestSlowDriverForHoldsUpNoOtherEarlyCall(t *testing.T) {
+	onBareMetal(t, func(t *testing.T, r *rig) {
+		backend, err := neutron.NewBackend(r.client)
+		require.NoError(t, err)
+		r.Manager, err = multi.New(multi.Routes{
+			Backends: map[string]pool.Backend{neutron.Name: backend},
+			DriverFor: func(ctx context.Context, host string) (string, error) {
+				if host == "unknown" {
+					<-ctx.Done()
+				}
+				return "", ctx.Err()
+			},
+		}, r.cfg)
+		require.NoError(t, err)
+		r.ask("slow", r.specOn("unknown"))
+		behind := r.ask("behind", r.spec)
+		r.run()
+		behind.lease()
+		assert.Less(t, behind.took, 2*time.Second)
 	})
 }

@@ -39,6 +39,15 @@ func (c *Client) update(ctx context.Context, handle pool.Handle, change pool.Cha
 			change.Filter = nil // every port is unfiltered as it is
 		}
 	}
+	if change.IfFree && handle.Port.TrunkID == "" { // a trunk has a subport, so no server can
+		port, err := c.Port(ctx, id)
+		if err != nil {
+			return Port{}, err
+		}
+		if device := c.takenBy(&port); device != "" {
+			return Port{}, fmt.Errorf("%w: port %s is attached to %s", pool.ErrPortTaken, id, device)
+		}
+	}
 	if change.Scrub {
 		// DHCP options go only by name, and an attribute whose extension is off is refused.
 		port, err := c.Port(ctx, id)
