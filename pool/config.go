@@ -18,7 +18,8 @@ type Config struct {
 	// and ".-_", the first a letter or digit. Run one Manager per ID. Two may
 	// overlap for less than CoolDown; if both stay up, one stops handing out ports.
 	ID string
-	// Min refills a pool that has fewer idle ports. 0 creates for waiters only.
+	// Min refills a stock that has fewer idle ports. The pools of one host and
+	// network share a stock, whatever their groups. 0 creates for waiters only.
 	Min int
 	// Max is the most idle ports in a pool. 0 means no cap.
 	Max int
@@ -67,10 +68,9 @@ type Config struct {
 	SizeFor func(key Key, size Size) Size
 	// IdleBudget is the most idle ports in all pools together. 0 means no cap.
 	IdleBudget int
-	// FollowDemand lets a pool earn idle ports beyond Min: none for a lone pod, and
-	// once owners keep coming, as many as it is likely to hand out during one
-	// refill. The IdleBudget then goes to the pools that are used most. With Min 0
-	// it keeps nearly all of the hits for a small part of the idle ports.
+	// FollowDemand lets a stock earn idle ports beyond Min, whatever IdleTTL says:
+	// none for a lone pod, and once owners keep coming, a few, or enough for the
+	// bursts of the last three hours. The IdleBudget then goes to the stocks that are used most.
 	FollowDemand bool
 
 	// MaxCalls is a ceiling on the calls to Neutron at once. Below it, their number

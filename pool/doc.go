@@ -11,13 +11,14 @@
 // answer from Neutron, [Config.Held] or [Manager.Prune]'s list. If much seems to
 // vanish at once, a brake goes on; see [Manager.ConfirmLoss].
 //
-// The rest assume one running Manager for each [Config.ID], and that Neutron
-// finishes a request in bounded time.
+// The rest assume that Managers with one [Config.ID] overlap for less than a
+// cool-down, and that Neutron finishes a request in bounded time.
 //
 //  1. A port has at most one owner, across crashes too. Repeating Acquire gives
 //     the same port.
-//  2. A port is handed out with exactly the groups asked for, a binding that did
-//     not fail, an address (unless it is unplaced on a routed network), and
+//  2. A port is handed out with exactly the groups asked for, and has had no other
+//     for a whole cool-down. It has a binding that did not fail,
+//     an address (unless it is unplaced on a routed network), and
 //     nothing left by its last user, as last observed.
 //  3. Every port the Manager created is leased, pooled, set aside or deleted within
 //     two reconcile periods of Neutron finishing the request, whatever reply was

@@ -42,7 +42,8 @@ const (
 	// because a pod may be using it.
 	EventPortSetAside EventKind = "port-set-aside"
 	// EventBrakeOn means that more ports, records or owners seem to have vanished at
-	// once than the Manager believes; see [Manager.ConfirmLoss]. Err says which.
+	// once than the Manager believes; see [Manager.ConfirmLoss]. Or it means that another
+	// Manager with the same ID is handing out ports, so that this one has stopped. Err says which.
 	EventBrakeOn EventKind = "brake-on"
 	// EventBrakeOff means that they are back, or that their loss was confirmed.
 	EventBrakeOff EventKind = "brake-off"

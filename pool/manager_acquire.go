@@ -17,6 +17,7 @@ const tryPatience = 2 * time.Second
 // It may be repeated, also after a restart: the owner gets the same port, with
 // the groups and attributes now asked for. A request that contradicts the lease's
 // host, project, network, subnets, VNIC type, addresses or MAC is [ErrConflict].
+// So is any new owner's while another Manager with the same ID is handing out ports.
 //
 // Transient errors are retried, and the error of an ended ctx carries the last
 // one. Other errors come promptly: [ErrInvalid], [ErrQuota], [ErrNoAddresses],

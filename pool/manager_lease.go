@@ -33,8 +33,10 @@ type ownerLister func(context.Context) ([]string, error)
 //
 // One missing answer harms no pod. Prune asks live twice, two seconds apart, and
 // keeps a lease whose bare-metal port is still plugged. If more than a third of
-// all owners are missing, at least 10, and their ports' status does not bear that
-// out, it releases none and returns [ErrNotReady]; see [Manager.ConfirmLoss].
+// all owners are missing, at least 10, and neither their ports' status nor a lost
+// trunk or host bears that out, it releases none and returns [ErrNotReady]. A later
+// Prune releases them if for four reconcile periods the lists have had other owners,
+// but not them. See also [Manager.ConfirmLoss].
 //
 // It blocks as [Manager.Release] does, and its error joins those of the releases.
 func (m *Manager) Prune(ctx context.Context, live func(context.Context) ([]string, error)) ([]string, error) {
@@ -91,7 +93,9 @@ func (m *Manager) Bind(ctx context.Context, owner string, to Placement) (Lease, 
 // Neutron has stored them. No groups means deny all. It may be repeated, and
 // makes no request if nothing changes.
 //
-// Neutron gives no signal that the new rules have reached the host.
+// Neutron gives no signal that the new rules have reached the host. If an earlier
+// write of other groups got no answer, it waits up to [Config.CallTimeout] for that to
+// land, and writes again. So do [Manager.Bind] and a repeated [Manager.Acquire].
 //
 // Errors: [ErrUnknownOwner], [ErrNotFound] for a missing group, [ErrPortGone],
 // [ErrInvalid], [ErrClosed]. Transient errors are retried until ctx ends.

@@ -68,6 +68,9 @@ func (m *Manager) Resize(size Size, idleBudget int) error {
 // their unleased ports are deleted, so that a network or group can then be deleted.
 // Their leased ports are deleted on release. It may be repeated.
 //
+// If sel has a SecurityGroupID, no port is deleted, now or on release. The ports
+// lose their groups instead, and stay in stock. Leased ones keep theirs until then.
+//
 // The ports of a create that got no answer are awaited for 5 seconds; any that
 // come later are deleted in the background.
 //

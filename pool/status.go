@@ -14,10 +14,12 @@ type Snapshot struct {
 type Stats struct {
 	Phase Phase
 	// RecoveryErr is why the last attempt at recovery failed, until one succeeds.
+	// With several drivers, the Manager runs as soon as one has recovered.
 	RecoveryErr error
 	// LastReconcile is when a recovery or reconcile last succeeded.
 	LastReconcile time.Time
-	// BrakeErr says why the brake on mass loss is on, and is nil while it is off.
+	// BrakeErr says why the brake is on: for a mass loss, or because another Manager
+	// has the same ID. It is nil while the brake is off.
 	// See [Manager.ConfirmLoss].
 	BrakeErr error
 	// Ports counts the ports of all pools.
