@@ -32,7 +32,15 @@ spec:
             timeoutSeconds: 5
           resources:
             requests: {cpu: 10m, memory: 64Mi}
-          securityContext: {privileged: true, runAsUser: 0}
+          securityContext:
+            runAsUser: 0
+            capabilities:
+              drop: [ALL]
+              add: [NET_ADMIN, SYS_ADMIN, SYS_CHROOT, SYS_PTRACE, DAC_OVERRIDE]
+            # The runtime's profiles would keep it from the node's files and the pods' namespaces.
+            appArmorProfile: {type: Unconfined}
+            seLinuxOptions: {type: spc_t}
+            seccompProfile: {type: Unconfined}
           volumeMounts:
             - {name: config, mountPath: /etc/portpool, readOnly: true}
             - {name: host, mountPath: /host, mountPropagation: HostToContainer}
