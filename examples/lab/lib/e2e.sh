@@ -46,6 +46,7 @@ load_e2e_image() {
   install -Dt "$root/bin" "${programs[@]}"
   install -m 755 "$E2E_DIR"/bin/{agnhost,localhost.crt,localhost.key} "$root"
   ln -s /agnhost "$root/bin/"
+  ln -s bash "$root/bin/sh" # BusyBox's shell would prefer its own nc
   install -d "$root/uploads"
   add_busybox "$root"
   add_libraries "$root" "$root/agnhost" "${programs[@]}"
