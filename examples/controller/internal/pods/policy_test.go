@@ -3,6 +3,7 @@ package pods
 import (
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -428,4 +429,26 @@ func TestAPodThatGroupsCannotIsolateDoesNotStart(t *testing.T) {
 			assert.Regexp(t, "PolicyFailed: .*"+cause+".*New pods that it selects wait", h.Events.String())
 		})
 	}
+}
+
+func TestIsolationWaitsForAPeerThroughAnOutageButNotForABrokenPort(t *testing.T) {
+	policyScenario(t, func(t *testing.T, h *harness) {
+		db, web, other := h.app("db"), h.app("web"), h.app("other")
+		var outage atomic.Bool
+		h.Neutron.SetFaultFunc(func(call neutronfake.Call) *neutronfake.Fault {
+			if call.Op == neutronfake.OpUpdatePort && call.ID == web || outage.Load() && call.Op == neutronfake.OpListSecurityGroups {
+				return &neutronfake.Fault{Status: 503}
+			}
+			return nil
+		})
+		h.policy("db", admit("web"))
+		rig.Pass(time.Second)
+		outage.Store(true)
+		rig.Pass(settle)
+		assert.True(t, h.Reaches(web, db, 80))
+
+		outage.Store(false)
+		rig.Pass(2 * time.Minute)
+		assert.False(t, h.Reaches(other, db, 80))
+	})
 }

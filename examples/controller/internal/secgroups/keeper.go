@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/gophercloud/gophercloud/v2"
+	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
@@ -102,28 +103,38 @@ func (k *keeper) build(ctx context.Context, want *policies.Group) error {
 		}
 		w, id = look()
 	}
-	// A new group allows all egress. That, like any stray rule, goes first.
-	for _, stray := range w.stray {
-		if err := remove(ctx, k.client, "security-group-rules/"+stray.ID); err != nil {
-			return fmt.Errorf("delete a security group rule: %w", err)
-		}
-		k.edit(stray.GroupID, func(g *group) { g.Rules = slices.DeleteFunc(g.Rules, func(r rule) bool { return r.ID == stray.ID }) })
-	}
 	if w.relabel {
 		if err := k.relabel(ctx, id, want.Name); err != nil {
 			return fmt.Errorf("repair security group %s: %w", id, err)
 		}
 	}
-	w, _ = look() // the groups that its rules name have been made meanwhile
+	// A new group allows all egress, but no port joins it before that is mended.
+	var calls errgroup.Group
+	var failed atomic.Bool
+	calls.SetLimit(callsPerGroup)
+	start := func(call func() error) {
+		calls.Go(func() (err error) {
+			if !failed.Load() {
+				err = call()
+			}
+			failed.CompareAndSwap(false, err != nil)
+			return err
+		})
+	}
+	for _, stray := range w.stray {
+		start(func() error { return k.deleteRule(ctx, stray) })
+	}
 	for rest := w.missing; len(rest) > 0; {
 		n := 1
 		for n < min(len(rest), rulesPerCall) && rest[n].GroupID == rest[0].GroupID { // one call serves one group
 			n++
 		}
-		if err := k.addRules(ctx, rest[:n]); err != nil {
-			return fmt.Errorf("create security group rules: %w", err)
-		}
+		part := rest[:n]
+		start(func() error { return k.addRules(ctx, part) })
 		rest = rest[n:]
+	}
+	if err := calls.Wait(); err != nil {
+		return err
 	}
 	if w, _ = look(); len(w.stray) > 0 {
 		return fmt.Errorf("security group %s has other rules than were sent", id)
@@ -176,10 +187,18 @@ func (k *keeper) relabel(ctx context.Context, id, name string) error {
 	return err
 }
 
+func (k *keeper) deleteRule(ctx context.Context, stray rule) error {
+	if err := remove(ctx, k.client, "security-group-rules/"+stray.ID); err != nil {
+		return fmt.Errorf("delete a security group rule: %w", err)
+	}
+	k.edit(stray.GroupID, func(g *group) { g.Rules = slices.DeleteFunc(g.Rules, func(r rule) bool { return r.ID == stray.ID }) })
+	return nil
+}
+
 func (k *keeper) addRules(ctx context.Context, rules []rule) error {
 	var reply rulesBody
 	if err := call(ctx, k.client, http.MethodPost, "security-group-rules", &rulesBody{rules}, &reply); err != nil {
-		return err
+		return fmt.Errorf("create security group rules: %w", err)
 	}
 	if len(reply.Rules) != len(rules) {
 		return fmt.Errorf("the reply has %d of %d rules", len(reply.Rules), len(rules))
@@ -206,6 +225,9 @@ func (k *keeper) retire(id string) {
 
 // delete removes a group that no pod has. Neutron deletes the rules that name it.
 func (k *keeper) delete(ctx context.Context, id string) error {
+	if !k.snapshot().ours(id) {
+		return nil // it went while this was queued
+	}
 	if err := Delete(ctx, k.client, k.pool, id); err != nil {
 		return err
 	}

@@ -17,10 +17,10 @@ import (
 	"github.com/portpool/portpool/examples/controller/internal/policies"
 )
 
-// callTimeout bounds one write, of at most rulesPerCall rules.
 const (
-	callTimeout  = time.Minute
-	rulesPerCall = 10
+	callTimeout = time.Minute
+	// Neutron makes a bulk's rules one by one, so a few small calls at once are quicker than a large one.
+	rulesPerCall, callsPerGroup = 4, 3
 )
 
 // group is a security group as Neutron shows it. Once stored in a [cloud] it never changes.

@@ -20,6 +20,8 @@ const (
 	readEvery, readShare = 30 * time.Second, 50
 	// linger spares a group whose policy is deleted and applied again.
 	linger = 10 * time.Second
+	// lingerWhileBusy leaves Neutron's time to a change that is under way.
+	lingerWhileBusy = time.Minute
 	// lateWrites is how long to keep reading after the last group has gone, for a create that lands late.
 	lateWrites = 2 * callTimeout
 
@@ -32,6 +34,13 @@ type memory struct {
 	networksReadAt time.Time
 	lookUntil      time.Time
 	warned         map[types.UID]warning
+	joining        map[string]progress // by peer group
+}
+
+// progress is the number of pods that have yet to join a group, and when it last fell.
+type progress struct {
+	left int
+	at   time.Time
 }
 
 // round returns how long the next may wait if nothing happens.
@@ -62,7 +71,7 @@ func (e *Enforcer) round(ctx context.Context) (next time.Duration, _ error) {
 		e.keeper.project.Store(&s.project)
 	}
 	open := s.compare(buildFailures)
-	s.settle(e.Pods)
+	e.settle(s)
 	e.publish(s.view, func(uid types.UID) bool { return s.pods[uid] != nil })
 	rolling := e.visitPods(s)
 	e.rolling.Store(rolling)
@@ -71,7 +80,7 @@ func (e *Enforcer) round(ctx context.Context) (next time.Duration, _ error) {
 
 	next = e.read(ctx, s, buildFailures)
 	e.build(ctx, s, open, buildFailures)
-	if lingering := e.sweep(ctx, s, buildFailures); lingering || rolling {
+	if lingering := e.sweep(ctx, s, buildFailures, rolling || building); lingering || rolling {
 		next = min(next, time.Second)
 	}
 	return next, nil
@@ -103,8 +112,8 @@ func (s *survey) compare(failures map[string]failure) (open []*policies.Group) {
 }
 
 // settle finds the peer groups that running pods have yet to join.
-func (s *survey) settle(pods Pods) {
-	s.unsettled = sets.New[string]()
+func (e *Enforcer) settle(s *survey) {
+	laggards := map[string]int{}
 	hopeless := func(g *policies.Group) bool { return s.failures[g.Name].lasting() }
 	for i := range s.ports {
 		port := &s.ports[i]
@@ -115,11 +124,26 @@ func (s *survey) settle(pods Pods) {
 		port.wish = s.wishFor(port.Port, port.endpoint)
 		for _, g := range port.Peers {
 			joins := port.Running && !slices.Contains(port.Held, s.cloud.ids[g.Name])
-			if joins && !hopeless(g) && !slices.ContainsFunc(port.Open, hopeless) && !pods.Stuck(port.Pod.UID) {
-				s.unsettled.Insert(g.Name)
+			if joins && !hopeless(g) && !slices.ContainsFunc(port.Open, hopeless) && !e.Pods.Stuck(port.Pod.UID) {
+				laggards[g.Name]++
 			}
 		}
 	}
+
+	// Isolation must not wait for ever for a few ports that cannot be written, while Neutron otherwise answers.
+	readAt, _ := e.keeper.lastRead()
+	joining := map[string]progress{}
+	s.unsettled = sets.New[string]()
+	for name, left := range laggards {
+		last, known := e.joining[name]
+		if !known || left < last.left || s.groupFailure.err != nil {
+			last.at = time.Now()
+		}
+		if joining[name] = (progress{left, last.at}); readAt.Sub(last.at) < patience {
+			s.unsettled.Insert(name)
+		}
+	}
+	e.joining = joining
 }
 
 // visitPods has running pods change their groups, or hear why they cannot. It reports whether any is changing.
@@ -212,9 +236,12 @@ func (e *Enforcer) build(ctx context.Context, s *survey, open []*policies.Group,
 }
 
 // sweep deletes the groups that nothing needs, and reports whether some wait for that.
-func (e *Enforcer) sweep(ctx context.Context, s *survey, buildFailures map[string]failure) (lingering bool) {
+func (e *Enforcer) sweep(ctx context.Context, s *survey, buildFailures map[string]failure, busy bool) (lingering bool) {
 	pressed := slices.ContainsFunc(slices.Collect(maps.Values(buildFailures)), func(f failure) bool { return errors.Is(f.err, ErrQuota) })
-	unusedSince := map[string]time.Time{}
+	unusedSince, wait := map[string]time.Time{}, linger
+	if busy {
+		wait = lingerWhileBusy
+	}
 	var jobs []job
 	for id, name := range s.cloud.compiled {
 		wanted := s.plan.Groups[name] != nil && s.cloud.ids[name] == id
@@ -222,7 +249,7 @@ func (e *Enforcer) sweep(ctx context.Context, s *survey, buildFailures map[strin
 			continue
 		}
 		unusedSince[id] = cmp.Or(e.unusedSince[id], time.Now())
-		if !pressed && time.Since(unusedSince[id]) < linger {
+		if !pressed && time.Since(unusedSince[id]) < wait {
 			lingering = true
 		} else if !s.partial && s.networkFailure.err == nil && s.groupFailure.err == nil {
 			e.keeper.retire(id)
