@@ -88,7 +88,8 @@ func TestNamesFollowTheConventionsAndTheManual(t *testing.T) {
 	for series := range scrape(t, collector) {
 		exported[strings.Fields(series)[0]] = true
 	}
-	for _, match := range regexp.MustCompile(`portpool_(\w+)`).FindAllStringSubmatch(string(manual), -1) {
+	ofThePool, _, _ := strings.Cut(string(manual), "## On a cluster")
+	for _, match := range regexp.MustCompile(`portpool_(\w+)`).FindAllStringSubmatch(ofThePool, -1) {
 		documented[strings.TrimSuffix(match[1], "_bucket")] = true
 	}
 	assert.Equal(t, exported, documented)
