@@ -2,10 +2,8 @@ package main
 
 import (
 	"context"
-	"log/slog"
 
 	networkingv1 "k8s.io/api/networking/v1"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"github.com/portpool/portpool/examples/controller/internal/evidence"
@@ -14,7 +12,6 @@ import (
 	"github.com/portpool/portpool/examples/controller/internal/pods"
 	"github.com/portpool/portpool/examples/controller/internal/secgroups"
 	"github.com/portpool/portpool/pool"
-	"github.com/portpool/portpool/pool/pooladmin"
 	"github.com/portpool/portpool/pool/poolmetrics"
 )
 
@@ -36,7 +33,7 @@ func (c *controller) addPool(context.Context) (err error) {
 
 func (c *controller) addPods(ctx context.Context) error {
 	witness := &evidence.Witness{Store: c.records, Planner: c.planner, Pool: c.pools, Kuryr: c.migrate}
-	r := &pods.Reconciler{Cache: c.planner.Cache, Store: c.records, Pool: c.pools, Planner: c.planner, Witness: witness, Events: c.events}
+	r := &pods.Reconciler{Cache: c.planner.Cache, Store: c.records, Pool: c.pools, Planner: c.planner, Witness: witness, Events: c.events, ExtraPortLimit: c.extraPortLimit}
 	c.pods = r
 	c.holdings = append(c.holdings, witness.Held)
 	c.handlers = append(c.handlers, r.OnEvent)
@@ -80,20 +77,6 @@ func (c *controller) addNamespaces(context.Context) error {
 	c.reconcilers = append(c.reconcilers, r)
 	c.removal.afterPorts = append(c.removal.afterPorts, r.RemoveAll)
 	return nil
-}
-
-// addAdmin's server never fails, because pods need their ports with or without poolctl.
-func (c *controller) addAdmin(context.Context) error {
-	if c.adminSocket == "" {
-		return nil
-	}
-	handler := pooladmin.NewHandler(c.pools, pooladmin.Options{Spec: c.conf.Spec})
-	return c.mgr.Add(manager.RunnableFunc(func(ctx context.Context) error {
-		if err := pooladmin.Serve(ctx, c.adminSocket, handler); err != nil {
-			slog.Warn("poolctl cannot reach this controller; see --admin-socket", "err", err)
-		}
-		return nil
-	}))
 }
 
 func (c *controller) addProbes(context.Context) error {

@@ -33,6 +33,7 @@ type options struct {
 	fake                bool
 	podVIF, selector    string
 	prewarm             int
+	extraPortLimit      int
 	migrate, dryRun     bool
 	uninstall           bool
 	networkPolicies     bool
@@ -130,6 +131,7 @@ func (o *options) flags() *pflag.FlagSet {
 	f.StringVar(&o.selector, "namespace-selector", "", "label `selector` of the namespaces to serve (default: all)")
 	f.StringVar(&conf.NamespaceSubnetPoolID, "namespace-subnet-pool", conf.NamespaceSubnetPoolID, "give each namespace a network, with a subnet from the subnet pool with this `id`")
 	f.StringVar(&conf.NamespaceRouterID, "namespace-router", conf.NamespaceRouterID, "`id` of the router that namespaces' subnets join")
+	f.IntVar(&o.extraPortLimit, "namespace-extra-ports", 256, "most further interfaces and kept ports in one namespace; 0 is no limit")
 	f.StringSliceVar(&o.policy.SharedNamespaces, "shared-network-namespaces", nil, "`namespaces` whose network attachment definitions any pod may use")
 
 	f.BoolVar(&sizes.FollowDemand, "follow-demand", false, "keep idle ports where pods keep coming (default: on, unless --pool-min or --config-file is given)")
@@ -152,7 +154,7 @@ func (o *options) flags() *pflag.FlagSet {
 
 	f.StringVar(&o.healthAddress, "health-address", "127.0.0.1:8082", "`address` of /healthz, /readyz and /leader; empty is off")
 	f.StringVar(&o.metricsAddress, "metrics-address", "127.0.0.1:9654", "`address` of /metrics; empty is off")
-	f.StringVar(&o.adminSocket, "admin-socket", cmp.Or(conf.SocketPath, pooladmin.DefaultSocket), "`path` of the leader's socket for poolctl; empty is off")
+	f.StringVar(&o.adminSocket, "admin-socket", cmp.Or(conf.SocketPath, pooladmin.DefaultSocket), "`path` of the socket for poolctl; empty is off")
 	f.DurationVar(&o.leaseDuration, "lease-duration", 15*time.Second, "how long a standby waits for a silent leader")
 	f.TextVar(&o.logLevel, "log-level", slog.LevelInfo, "`level`: debug, info, warn or error")
 	return f
@@ -195,6 +197,8 @@ func (o *options) complete() (err error) {
 		return errors.New("--namespace-router needs --namespace-subnet-pool")
 	case o.prewarm < 0 || conf.Pool.Max > 0 && o.prewarm > max(conf.Pool.Max, conf.Pool.Min):
 		return fmt.Errorf("--prewarm %d must be between 0 and --pool-max", o.prewarm)
+	case o.extraPortLimit < 0:
+		return errors.New("--namespace-extra-ports must not be negative")
 	case o.leaseDuration < time.Second:
 		return errors.New("--lease-duration must be at least 1s")
 	}

@@ -26,6 +26,8 @@ type Options struct {
 	// Spec is what a [Population] fills pools with, unless it says otherwise.
 	// Its Host is ignored.
 	Spec pool.Spec
+	// Refuse, if set, is asked before each request. Its error is then the answer, as on a standby that names its leader.
+	Refuse func(context.Context) error
 }
 
 type admin struct {
@@ -55,7 +57,15 @@ func NewHandler(manager *pool.Manager, opts Options) http.Handler {
 	mux.Handle("POST /freePool", textRoute(a.kuryrFree))
 	mux.Handle("GET /listPools", textRoute(a.kuryrList))
 	mux.Handle("GET /showPool", textRoute(a.kuryrShow))
-	return http.MaxBytesHandler(mux, maxBodyBytes)
+	return http.MaxBytesHandler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if opts.Refuse != nil {
+			if err := opts.Refuse(r.Context()); err != nil {
+				writeError(w, err)
+				return
+			}
+		}
+		mux.ServeHTTP(w, r)
+	}), maxBodyBytes)
 }
 
 func (a admin) serveStatus(w http.ResponseWriter, r *http.Request) {

@@ -43,7 +43,7 @@ func buildController(t testing.TB, dir string) string {
 
 // Controller is a running controller process.
 type Controller struct {
-	// Socket is its admin socket, which it serves while it is the leader.
+	// Socket is its admin socket.
 	Socket string
 
 	k               *Cluster

@@ -4,7 +4,9 @@ package livetests
 
 import (
 	"net/http"
+	"os"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -57,4 +59,19 @@ func TestLiveStandbyTakesOverFromALeaderKilledInABurst(t *testing.T) {
 	require.NoError(t, err)
 	idle := awaitRest(t, k, standby, len(pods))
 	assert.ElementsMatch(t, append(held, idle...), idsOf(k.Ports(network.ID)), "a port leaked")
+}
+
+func TestLiveAStandbyTellsPoolctlWhoLeads(t *testing.T) {
+	k := labtest.New(t)
+	flags := onDemand("--subnets", k.Network("10.87.0.0/24").SubnetIDs[0])
+	leader, standby := k.StartController(flags...), k.Launch(flags...)
+	host, err := os.Hostname()
+	require.NoError(t, err)
+	k.Await("the standby names the leader", func() bool {
+		_, err := pooladmin.NewClient(standby.Socket).Status(t.Context(), pooladmin.Selector{})
+		return err != nil && strings.Contains(err.Error(), "ask the one on "+host)
+	})
+	leader.Stop()
+	standby.AwaitState("leading")
+	assert.Empty(t, status(t, standby).Leases)
 }

@@ -1,4 +1,4 @@
-# All the rights that the controller needs. It cannot change a pod, node or
+# All the rights that the controller needs. It cannot change the spec of a pod, node or
 # namespace, and reads no secret. Give nobody else write access to portpool.portpool.github.io.
 apiVersion: v1
 kind: ServiceAccount
@@ -27,6 +27,10 @@ rules:
   - apiGroups: [portpool.portpool.github.io]
     resources: [namespacenetworks]
     verbs: [get, list, watch, create, update, patch, delete]
+  # For the annotation network-status of pods with several interfaces.
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
   - apiGroups: [apps]
     resources: [statefulsets]
     verbs: [get]

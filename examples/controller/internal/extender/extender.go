@@ -31,8 +31,6 @@ type Extender struct {
 type judgement struct {
 	// refusal is empty if the node may have the pod, which includes not knowing.
 	refusal string
-	// lasting says that evicting other pods would not lift the refusal.
-	lasting bool
 	score   int64
 }
 
@@ -44,14 +42,13 @@ var refusals = map[pool.Misfit]string{
 }
 
 func (j *judgement) refuse(misfit pool.Misfit) {
-	if j.lasting {
-		return
+	if j.refusal != "" && isFull(misfit) {
+		return // any other reason lasts longer
 	}
 	j.refusal = string(misfit)
 	if text, ok := refusals[misfit]; ok {
 		j.refusal = text
 	}
-	j.lasting = !isFull(misfit)
 }
 
 func isFull(misfit pool.Misfit) bool {
@@ -83,7 +80,7 @@ func (e Extender) judge(ctx context.Context, pod *corev1.Pod, nodes []string) (m
 		}
 		host, err := e.Host(ctx, node)
 		if err != nil {
-			j.refusal, j.lasting = "the node cannot have ports: "+err.Error(), true
+			j.refusal = "the node cannot have ports: " + err.Error()
 			continue
 		}
 		hosts, candidates = append(hosts, host), append(candidates, j)
@@ -121,13 +118,12 @@ func (e Extender) filter(ctx context.Context, args extenderv1.ExtenderArgs) (ext
 	}
 	result := extenderv1.ExtenderFilterResult{
 		Nodes: args.Nodes, NodeNames: args.NodeNames,
-		FailedNodes: extenderv1.FailedNodesMap{}, FailedAndUnresolvableNodes: extenderv1.FailedNodesMap{},
+		// The scheduler preempts only for its own filters' sake, so no refusal of ours is one that it can resolve.
+		FailedAndUnresolvableNodes: extenderv1.FailedNodesMap{},
 	}
 	for node, j := range judgements {
-		if j.lasting {
+		if j.refusal != "" {
 			result.FailedAndUnresolvableNodes[node] = j.refusal
-		} else if j.refusal != "" {
-			result.FailedNodes[node] = j.refusal
 		}
 	}
 	refused := func(node string) bool { return judgements[node] == nil || judgements[node].refusal != "" }

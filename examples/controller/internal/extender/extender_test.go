@@ -83,8 +83,8 @@ func TestANodeMustSuitEveryInterface(t *testing.T) {
 	result := ask[extenderv1.ExtenderFilterResult](t, wanting("a", "b"), "filter", named("broken", "full", "warm", "outside", "unknown"))
 
 	assert.Equal(t, []string{"warm", "unknown"}, *result.NodeNames)
-	assert.Equal(t, extenderv1.FailedNodesMap{"full": "the node's network segment has no free address"}, result.FailedNodes)
 	assert.Equal(t, extenderv1.FailedNodesMap{
+		"full":    "the node's network segment has no free address",
 		"outside": "the node reaches no segment of the pod's network",
 		"broken":  "the node cannot have ports: no InternalIP",
 	}, result.FailedAndUnresolvableNodes)

@@ -211,3 +211,13 @@ func TestNodeOutsideTheNodeSubnetsIsWarnedOf(t *testing.T) {
 		assert.Contains(t, c.plan(), "warn Node vm: its pods will get no ports")
 	})
 }
+
+func TestAStaticPodOnThePodNetworkIsWarnedOf(t *testing.T) {
+	scenario(t, func(t *testing.T, c *cluster) {
+		pod := c.pod("exporter", "", c.subport())
+		assert.NotContains(t, c.plan(), "static")
+		pod.Annotations["kubernetes.io/config.mirror"] = "5f1e"
+		require.NoError(t, c.API.Update(t.Context(), pod))
+		assert.Contains(t, c.plan(), "warn Pod shop/exporter: it is a static pod")
+	})
+}

@@ -105,6 +105,9 @@ func (s *survey) readClaims(ctx context.Context) ([]claim, error) {
 			continue
 		}
 		live[client.ObjectKeyFromObject(pod)] = pod
+		if _, static := pod.Annotations[corev1.MirrorPodAnnotationKey]; static {
+			s.add(Warn, nameOf(metadata), "it is a static pod, which runs on but cannot start again; move it to the host network, or into a DaemonSet", nil)
+		}
 		if text := pod.Annotations[annotationVIF]; text != "" {
 			c := claim{object: "annotation of " + nameOf(metadata), pod: pod, annotated: true}
 			c.vifs, c.damage = parseAnnotation(text)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -34,6 +35,8 @@ type Reconciler struct {
 	Planner *plan.Planner
 	// Prewarm is the number of ports to make ready on the default network.
 	Prewarm int
+
+	locating sync.Mutex
 }
 
 // SetUp adds the reconciler to a manager. Call it once the pool is ready.
@@ -93,13 +96,27 @@ func (r *Reconciler) Reconcile(ctx context.Context, host string) (reconcile.Resu
 			return reconcile.Result{}, fmt.Errorf("drain %s: %w", host, err)
 		}
 		log.FromContext(ctx).Info("drained", "host", host)
-	case !r.Planner.NetworkPerNamespace:
-		if host, err = r.Planner.Locate(ctx, node); err != nil {
+	default:
+		if host, err = r.locate(ctx, node); err != nil {
 			return reconcile.Result{}, err
 		}
-		Warm(ctx, r.Pool, r.Planner.Conf.Spec, host, r.Prewarm)
+		if !r.Planner.NetworkPerNamespace {
+			Warm(ctx, r.Pool, r.Planner.Conf.Spec, host, r.Prewarm)
+		}
 	}
 	return reconcile.Result{}, nil
+}
+
+// locate finds the trunks of all new VMs at once, so that no pod need ask Neutron when its node lists a further address.
+func (r *Reconciler) locate(ctx context.Context, node *corev1.Node) (string, error) {
+	r.locating.Lock()
+	defer r.locating.Unlock()
+	if !r.Planner.Located(node) {
+		if _, err := r.Planner.NodesByHost(ctx); err != nil {
+			return "", err
+		}
+	}
+	return r.Planner.Host(node)
 }
 
 // Warm waits up to a minute for n idle ports on a host. A failure is only

@@ -61,3 +61,19 @@ func TestVMIsKnownByItsTrunkWhateverAddressesItsNodeLists(t *testing.T) {
 		})
 	}
 }
+
+func TestAVMThatListsItsSubportsIsKnownWithoutNeutron(t *testing.T) {
+	r := rig.New(t)
+	node, vm := r.VMNode("vm")
+	_, err := r.Planner.NodesByHost(t.Context())
+	require.NoError(t, err)
+	r.Neutron.Inject(neutronfake.AnyOp, neutronfake.Always, neutronfake.Fault{Status: 503})
+
+	node.Status.Addresses = slices.Insert(node.Status.Addresses, 0, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: "10.0.0.7"})
+	host, err := r.Planner.Locate(t.Context(), node)
+	require.NoError(t, err)
+	assert.Equal(t, vm.IP.String(), host)
+
+	node.Status.Addresses = node.Status.Addresses[:1]
+	assert.False(t, r.Planner.Located(node), "it has lost that port")
+}

@@ -5,11 +5,14 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -40,14 +43,28 @@ type attachment struct {
 	Interface string   `json:"interface"`
 	IPs       []string `json:"ips"`
 	MAC       string   `json:"mac"`
+	// unsupported has the names of its other keys that are set.
+	unsupported []string
 }
+
+var supportedKeys = []string{"namespace", "name", "interface", "ips", "mac"}
 
 // parseAttachments reads a JSON list, or namespace/name@interface separated by commas.
 func parseAttachments(text string) ([]attachment, error) {
 	var attachments []attachment
 	if strings.HasPrefix(strings.TrimSpace(text), "[") {
-		err := json.Unmarshal([]byte(text), &attachments)
-		return attachments, err
+		var entries []map[string]json.RawMessage
+		if err := cmp.Or(json.Unmarshal([]byte(text), &attachments), json.Unmarshal([]byte(text), &entries)); err != nil {
+			return nil, err
+		}
+		for i, entry := range entries {
+			for _, key := range slices.Sorted(maps.Keys(entry)) {
+				if !slices.Contains(supportedKeys, strings.ToLower(key)) && !slices.Contains([]string{"null", `""`, "{}"}, string(entry[key])) {
+					attachments[i].unsupported = append(attachments[i].unsupported, key)
+				}
+			}
+		}
+		return attachments, nil
 	}
 	for _, entry := range split(text) {
 		var a attachment
@@ -72,6 +89,12 @@ func (p *Planner) ExtraInterfaces(ctx context.Context, pod *corev1.Pod) ([]Inter
 	var interfaces []Interface
 	taken := map[string]bool{v1.MainInterface: true, "lo": true}
 	for _, a := range attachments {
+		if a.Interface != "" && taken[a.Interface] {
+			return nil, refuseNetworks("the interface name %.64q is invalid or taken", a.Interface)
+		}
+		taken[a.Interface] = true
+	}
+	for _, a := range attachments {
 		subnetID, err := p.subnetOf(ctx, pod, a)
 		if err != nil {
 			return nil, err
@@ -79,11 +102,22 @@ func (p *Planner) ExtraInterfaces(ctx context.Context, pod *corev1.Pod) ([]Inter
 		if subnetID == "" {
 			continue // another plugin's network
 		}
-		name := cmp.Or(a.Interface, fmt.Sprintf("eth%d", len(interfaces)+1))
-		if !interfaceName.MatchString(name) || taken[name] {
+		if len(a.unsupported) > 0 {
+			return nil, refuseNetworks("%.200q cannot be honoured for %s; only %q can", a.unsupported, a.Name, supportedKeys)
+		}
+		name := a.Interface
+		for n := len(interfaces) + 1; name == ""; n++ {
+			if free := fmt.Sprint("eth", n); !taken[free] {
+				name = free
+			}
+		}
+		if !interfaceName.MatchString(name) {
 			return nil, refuseNetworks("the interface name %.64q is invalid or taken", name)
 		}
-		iface := Interface{Name: name, Spec: pool.Spec{ProjectID: p.Conf.Spec.ProjectID, SubnetIDs: []string{subnetID}}}
+		iface := Interface{
+			Name: name, Definition: cmp.Or(a.Namespace, pod.Namespace) + "/" + a.Name,
+			Spec: pool.Spec{ProjectID: p.Conf.Spec.ProjectID, SubnetIDs: []string{subnetID}},
+		}
 		if err := p.setIdentity(&iface, a.IPs, a.MAC); err != nil {
 			return nil, refuseNetworks("the ips or mac asked of %s: %v", a.Name, err)
 		}
@@ -98,17 +132,23 @@ func (p *Planner) subnetOf(ctx context.Context, pod *corev1.Pod, a attachment) (
 	if len(validation.IsDNS1123Subdomain(key.Name)) > 0 {
 		return "", refuseNetworks("%.64q is not a network's name", key.Name)
 	}
-	if key.Namespace != pod.Namespace && !slices.Contains(p.SharedNamespaces, key.Namespace) {
-		return "", refuseNetworks("the namespace %.64q is not in --shared-network-namespaces", key.Namespace)
+	if len(validation.IsDNS1123Label(key.Namespace)) > 0 {
+		return "", refuseNetworks("%.64q is not a namespace's name", key.Namespace)
 	}
 	var definition unstructured.Unstructured
 	definition.SetGroupVersionKind(DefinitionKind)
-	if err := p.API.Get(ctx, key, &definition); err != nil {
-		return "", fmt.Errorf("read the network attachment definition %s: %w", key, err)
-	}
+	err := p.API.Get(ctx, key, &definition)
+	allowed := key.Namespace == pod.Namespace || slices.Contains(p.SharedNamespaces, key.Namespace)
 	text, ours := definition.GetAnnotations()[AnnotationSubnet]
-	if !ours {
+	switch {
+	case !allowed && (apierrors.IsNotFound(err) || meta.IsNoMatchError(err)):
+		return "", nil // it could never be ours to wait for
+	case err != nil:
+		return "", fmt.Errorf("read the network attachment definition %s: %w", key, err)
+	case !ours:
 		return "", nil
+	case !allowed:
+		return "", refuseNetworks("the namespace %.64q is not in --shared-network-namespaces", key.Namespace)
 	}
 	var config struct {
 		SubnetID   string `json:"subnetId"`

@@ -68,6 +68,7 @@ func TestNetworksAnnotationAddsInterfaces(t *testing.T) {
 	r.Definition("common", "backup", `{"subnetId": "backup"}`)
 	r.Definition("bank", "vault", `{"subnetId": "vault"}`)
 	r.Definition("shop", "macvlan", "")
+	r.Definition("default", "mesh", "")
 	r.Definition("shop", "sriov", `{"subnetId": "x", "driverType": "sriov"}`)
 	r.Definition("shop", "broken", `{"subnetId"`)
 
@@ -85,8 +86,12 @@ func TestNetworksAnnotationAddsInterfaces(t *testing.T) {
 		return strings.Join(extra, " "), err
 	}
 	for annotation, want := range map[string]string{
-		"storage, common/backup\n": "eth1=storage eth2=backup",
-		"macvlan,storage@san0":     "san0=storage",
+		"storage, common/backup\n":     "eth1=storage eth2=backup",
+		"default/mesh, default/absent": "",
+		"storage, common/backup@eth1":  "eth2=storage eth1=backup",
+		"storage, macvlan@eth1":        "eth2=storage",
+		`[{"name": "macvlan", "default-route": ["10.0.0.1"]}, {"name": "storage", "cni-args": null}]`: "eth1=storage",
+		"macvlan,storage@san0": "san0=storage",
 		"\n" + `[{"name": "backup", "namespace": "common", "interface": "b0"}, {"name": "storage"}]`: "b0=backup eth2=storage",
 	} {
 		got, err := plans(annotation)
@@ -94,10 +99,12 @@ func TestNetworksAnnotationAddsInterfaces(t *testing.T) {
 		assert.Equal(t, want, got)
 	}
 	for annotation, want := range map[string]string{
-		"bank/vault":                   `"bank" is not in --shared-network-namespaces`,
-		"shop/../bank/vault":           "is not a network's name",
-		"storage@eth0":                 `"eth0" is invalid or taken`,
-		"storage@a/b":                  `"a/b" is invalid`,
+		"bank/vault":           `"bank" is not in --shared-network-namespaces`,
+		"shop/../bank/vault":   "is not a network's name",
+		"storage@eth0":         `"eth0" is invalid or taken`,
+		"storage@a/b":          `"a/b" is invalid`,
+		"storage@a, macvlan@a": `"a" is invalid or taken`,
+		`[{"name": "storage", "default-route": [], "cni-args": {"a": 1}}]`: `["cni-args" "default-route"] cannot be honoured`,
 		"missing":                      "shop/missing",
 		"sriov":                        "no driverType",
 		"broken":                       "unexpected end of JSON",

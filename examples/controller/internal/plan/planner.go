@@ -65,7 +65,9 @@ type Planner struct {
 // Interface is a port that a pod should have. Its Spec has no Host.
 type Interface struct {
 	Name string
-	Spec pool.Spec
+	// Definition is the namespace/name of its network attachment definition, for all but the main one.
+	Definition string
+	Spec       pool.Spec
 	// Addresses and MAC are empty unless the pod has chosen them.
 	Addresses []netip.Addr
 	MAC       net.HardwareAddr

@@ -54,7 +54,7 @@ func (p *Planner) parentsAt(ctx context.Context, addresses ...netip.Addr) (map[n
 }
 
 func (p *Planner) carriesMacvlans(port inventory.Port) bool {
-	if _, used := p.Conf.Pooled[kuryrconf.NestedMacvlan]; !used {
+	if _, used := p.Conf.Pooled[kuryrconf.NestedMacvlan]; !used || port.Marked() || port.LooksLikeKuryrs() {
 		return false
 	}
 	subnets := slices.Concat(p.Conf.Spec.SubnetIDs, p.Conf.NodeSubnetIDs)
@@ -80,7 +80,7 @@ func (p *Planner) findTrunks(ctx context.Context, nodes ...corev1.Node) error {
 	for _, node := range unknown {
 		for _, address := range addressesOf(node) {
 			if found, ok := parents[address]; ok {
-				p.trunks.remember(node, found.host.String())
+				p.trunks.remember(node, found)
 				break
 			}
 		}
@@ -93,34 +93,36 @@ func (p *Planner) Located(node *corev1.Node) bool {
 	return !p.isVM(node) || p.trunks.hostOf(node) != ""
 }
 
-// knownTrunks remembers a VM's host for as long as its node has the same
-// addresses, in whatever order.
+// knownTrunks remembers a VM's parent port for as long as its node lists an address of it.
+// The node's other addresses come and go: a cloud provider lists every subport among them.
 type knownTrunks struct {
-	mu    sync.Mutex
-	hosts map[string]string
+	mu      sync.Mutex
+	parents map[string]parent
 }
 
-func trunkKey(node *corev1.Node) string {
-	return fmt.Sprint(node.UID, slices.Sorted(slices.Values(NodeHosts(node))))
-}
+func trunkKey(node *corev1.Node) string { return node.Name + "/" + string(node.UID) }
 
 func (k *knownTrunks) hostOf(node *corev1.Node) string {
 	k.mu.Lock()
-	defer k.mu.Unlock()
-	return k.hosts[trunkKey(node)]
+	known := k.parents[trunkKey(node)]
+	k.mu.Unlock()
+	if slices.ContainsFunc(addressesOf(node), func(address netip.Addr) bool { return slices.Contains(known.addresses, address) }) {
+		return known.host.String()
+	}
+	return ""
 }
 
-func (k *knownTrunks) remember(node *corev1.Node, host string) {
+func (k *knownTrunks) remember(node *corev1.Node, found parent) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.hosts == nil {
-		k.hosts = map[string]string{}
+	if k.parents == nil {
+		k.parents = map[string]parent{}
 	}
-	k.hosts[trunkKey(node)] = host
+	k.parents[trunkKey(node)] = found
 }
 
 func (k *knownTrunks) forget(host string) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	maps.DeleteFunc(k.hosts, func(_, known string) bool { return known == host })
+	maps.DeleteFunc(k.parents, func(_ string, known parent) bool { return known.host.String() == host })
 }

@@ -1,6 +1,7 @@
 package pods
 
 import (
+	"context"
 	"net/netip"
 	"testing"
 	"time"
@@ -10,7 +11,10 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 
+	v1 "github.com/portpool/portpool/examples/controller/api/v1"
 	"github.com/portpool/portpool/examples/controller/internal/plan"
 	"github.com/portpool/portpool/examples/controller/internal/rig"
 	"github.com/portpool/portpool/examples/controller/internal/store"
@@ -168,11 +172,107 @@ func TestAMoveThatLandsLateDoesNotCutTheNextPodOff(t *testing.T) {
 		set, node := h.statefulSet(), h.NewPod("").Spec.NodeName
 		h.Create(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "elsewhere"}})
 		h.delete(h.member(set, node))
-		h.Neutron.Inject(neutronfake.OpUpdatePort, 1, neutronfake.Fault{Effect: neutronfake.Applied, Reply: neutronfake.SlowReply, Delay: moveTimeout + 5*time.Second})
+		h.Neutron.Inject(neutronfake.OpUpdatePort, 1, neutronfake.Fault{Effect: neutronfake.Applied, Reply: neutronfake.SlowReply, Delay: 20 * time.Second})
 		slow := h.member(set, "elsewhere")
 		h.delete(slow)
 		last := h.member(set, node)
 		rig.Pass(time.Minute)
 		assert.Equal(t, node, h.port(last).Host)
+	})
+}
+
+func TestAMoveMayTakeAsLongAsNeutronDoes(t *testing.T) {
+	scenario(t, func(t *testing.T, h *harness) {
+		set := h.statefulSet()
+		h.Create(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "elsewhere"}})
+		h.delete(h.member(set, "node-1"))
+		h.Neutron.Inject(neutronfake.OpUpdatePort, neutronfake.Always, neutronfake.Fault{Reply: neutronfake.SlowReply, Delay: 25 * time.Second})
+		slow := h.member(set, "elsewhere")
+		assert.NotNil(t, h.interfaces(h.pod("web")), "no other pod waits")
+		rig.Pass(30 * time.Second)
+		assert.Equal(t, "elsewhere", h.port(slow).Host)
+	})
+}
+
+func TestOnlyTheInterfaceThatChangesLosesItsKeptPort(t *testing.T) {
+	scenario(t, func(t *testing.T, h *harness) {
+		h.Planner.AddressAnnotations = true
+		h.extraNetwork("old", "10.1.0.0/24")
+		storage, set := h.extraNetwork("new", "10.2.0.0/24"), h.statefulSet()
+		next := func(key, value string) []v1.Interface {
+			set.Spec.Template.Annotations[key] = value
+			pod := h.member(set, "node-1")
+			defer h.delete(pod)
+			h.await(pod)
+			return h.interfaces(pod)
+		}
+		first, second := next(plan.AnnotationNetworks, "old"), next(plan.AnnotationNetworks, "new")
+		assert.Equal(t, first[0].PortID, second[0].PortID)
+		assert.Equal(t, storage.ID, second[1].NetworkID)
+
+		third := next(plan.AnnotationAddresses, h.lastAddress().String())
+		assert.NotEqual(t, second[0].PortID, third[0].PortID)
+		assert.Equal(t, second[1].PortID, third[1].PortID)
+		assert.Equal(t, 2, h.leased())
+	})
+}
+
+func TestKeptPortsPassToASetThatAdoptsTheirPods(t *testing.T) {
+	scenario(t, func(t *testing.T, h *harness) {
+		set := h.statefulSet()
+		pod := h.member(set, "node-1")
+		port := h.port(pod).ID
+		require.NoError(t, h.API.Delete(t.Context(), set))
+		h.edit(pod, func(pod *corev1.Pod) { pod.OwnerReferences = nil })
+		set = h.statefulSet()
+		for range 2 {
+			h.delete(pod)
+			h.restart()
+			rig.Pass(time.Minute)
+			pod = h.member(set, "node-1")
+			assert.Equal(t, port, h.port(pod).ID)
+		}
+		assert.Equal(t, 1, h.leased())
+	})
+}
+
+func TestFurtherInterfacesAndKeptPortsCountAgainstALimit(t *testing.T) {
+	scenario(t, func(t *testing.T, h *harness) {
+		h.extraNetwork("storage", "10.1.0.0/24")
+		set := h.statefulSet()
+		h.delete(h.member(set, "node-1"))
+		two := h.pod("two", annotated(plan.AnnotationNetworks, "storage,storage"))
+		h.extraPortLimit = 3
+		h.restart()
+
+		late := h.pod("late", annotated(plan.AnnotationNetworks, "storage"))
+		assert.Nil(t, h.interfaces(late))
+		assert.Contains(t, h.Events.String(), "NamespaceOverLimit")
+		assert.NotNil(t, h.interfaces(h.pod("plain")))
+		h.await(h.member(set, "node-1")) // its port is counted already
+		h.delete(two)
+		rig.Pass(time.Minute)
+		assert.Len(t, h.interfaces(late), 2)
+	})
+}
+
+func TestNetworkStatusGainsOurInterfacesAndKeepsOthers(t *testing.T) {
+	scenario(t, func(t *testing.T, h *harness) {
+		h.extraNetwork("storage", "10.1.0.0/24")
+		foreign := `{"name":"shop/sriov","interface":"net1","device-info":{"type":"pci"}}`
+		pod := h.pod("web", annotated(plan.AnnotationNetworks, "storage"), annotated(annotationNetworkStatus, "["+foreign+"]"))
+		var written []string
+		h.reconciler.Store.Client = interceptor.NewClient(h.API, interceptor.Funcs{
+			// The fake client, unlike the API server, drops annotations that are sent to a pod's status.
+			SubResourcePatch: func(ctx context.Context, c client.Client, _ string, pod client.Object, patch client.Patch, _ ...client.SubResourcePatchOption) error {
+				written = append(written, pod.GetAnnotations()[annotationNetworkStatus])
+				return c.Patch(ctx, pod, patch)
+			},
+		})
+		h.notice(pod)
+		h.notice(pod)
+		require.Len(t, written, 1)
+		assert.Contains(t, written[0], foreign)
+		assert.Regexp(t, `"interface":"eth0","ips":\["10.0.0.\d+"\][^}]*"default":true},{"name":"shop/storage","interface":"eth1","ips":\["10.1.0.\d+"\],"mac":"`+h.interfaces(pod)[1].MAC, written[0])
 	})
 }

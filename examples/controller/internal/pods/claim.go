@@ -38,8 +38,10 @@ type claim struct {
 	planRetry retry
 	// inquired says that the pool was asked to look for the port that has the pod's address.
 	inquired bool
-	// moved says that the ports which an earlier pod has kept are on this pod's node.
-	moved bool
+	// move brings the ports that an earlier pod has kept to this pod's node.
+	move *move
+	// extraPorts has the owners of the ports that count against its namespace's limit. The Reconciler's lock guards it.
+	extraPorts []string
 	// reported is the last Event's text.
 	reported string
 }
@@ -136,7 +138,7 @@ func (r *Reconciler) addClaim(c *claim) *claim {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.claims == nil {
-		r.claims, r.bySet = map[types.UID]*claim{}, map[types.UID][]*claim{}
+		r.claims, r.bySet, r.extraPorts = map[types.UID]*claim{}, map[types.UID][]*claim{}, map[string]map[string]int{}
 	}
 	if r.claims[c.pod.UID] == nil {
 		c.requests, r.claims[c.pod.UID] = map[string]*request{}, c
@@ -155,6 +157,9 @@ func (r *Reconciler) dropClaim(uid types.UID) {
 		if r.bySet[set] = slices.DeleteFunc(r.bySet[set], func(other *claim) bool { return other == c }); len(r.bySet[set]) == 0 {
 			delete(r.bySet, set)
 		}
+	}
+	if c := r.claims[uid]; c != nil {
+		r.setExtraPorts(c, nil)
 	}
 	delete(r.claims, uid)
 }

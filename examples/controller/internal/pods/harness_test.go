@@ -31,8 +31,9 @@ type harness struct {
 	// cache stands in for the informers' view, which a test may let lag.
 	cache    client.Reader
 	enforcer *secgroups.Enforcer
-	// policiesOff takes effect at the next restart.
-	policiesOff bool
+	// These take effect at the next restart.
+	policiesOff    bool
+	extraPortLimit int
 }
 
 func scenario(t *testing.T, play func(*testing.T, *harness)) {
@@ -48,7 +49,7 @@ func scenario(t *testing.T, play func(*testing.T, *harness)) {
 // restart starts a controller that remembers nothing.
 func (h *harness) restart() {
 	h.stop()
-	r := &Reconciler{Cache: h.cache, Store: h.Store, Planner: h.Planner, Events: h.Events}
+	r := &Reconciler{Cache: h.cache, Store: h.Store, Planner: h.Planner, Events: h.Events, ExtraPortLimit: h.extraPortLimit}
 	r.Witness = &evidence.Witness{Store: h.Store, Planner: h.Planner}
 	h.Planner.Conf.Pool.OnEvent, h.Planner.Conf.Pool.Held = r.OnEvent, r.Witness.Held
 	h.StartPool(func(p *pool.Manager) { r.Witness.Pool = p })
@@ -120,6 +121,7 @@ func (h *harness) edit(pod *corev1.Pod, edit func(*corev1.Pod)) {
 }
 
 func (h *harness) setStatus(pod *corev1.Pod, status corev1.PodStatus) {
+	require.NoError(h.t, h.API.Get(h.t.Context(), client.ObjectKeyFromObject(pod), pod))
 	pod.Status = status
 	require.NoError(h.t, h.API.Status().Update(h.t.Context(), pod))
 	h.notice(pod)

@@ -23,12 +23,10 @@ import (
 // same owner in the pool, and each one's record stays until the next has its own.
 // So some record always names the ports, and they are never released in between.
 
-const (
-	// recheckSetEvery is how soon the ports of a pod that is away are released after a scale-down.
-	recheckSetEvery = 10 * time.Second
-	// moveTimeout bounds the wait for Neutron, which holds up other pods that keep their ports.
-	moveTimeout = 15 * time.Second
-)
+// recheckSetEvery is how soon the ports of a pod that is away are released after a scale-down.
+const recheckSetEvery = 10 * time.Second
+
+var errMoving = fmt.Errorf("%w: its kept ports are being moved to its node", pool.ErrNotReady)
 
 func (c *claim) keepsPorts() bool { return c.pod.StatefulSetUID != "" }
 
@@ -44,6 +42,23 @@ func (r *Reconciler) keptClaims(owner string) []*claim {
 	return slices.DeleteFunc(slices.Clone(r.bySet[set]), func(c *claim) bool { return !isOwnerOf(c.pod, owner) })
 }
 
+// reference names a new pod. One that keeps its ports goes on under the set's UID of the last pod of
+// its name, since a StatefulSet that is deleted with --cascade=orphan and made again has another.
+func (r *Reconciler) reference(pod *corev1.Pod) v1.PodReference {
+	reference := store.NewSpec(pod).Pod
+	if reference.StatefulSetUID == "" {
+		return reference
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for set, claims := range r.bySet {
+		if slices.ContainsFunc(claims, func(c *claim) bool { return c.pod.Namespace == pod.Namespace && c.pod.Name == pod.Name }) {
+			reference.StatefulSetUID = set
+		}
+	}
+	return reference
+}
+
 // namesakes returns the claims of the earlier and later pods that share c's ports.
 func (r *Reconciler) namesakes(c *claim) []*claim {
 	return slices.DeleteFunc(r.keptClaims(c.owner(v1.MainInterface)), func(other *claim) bool { return other == c })
@@ -55,29 +70,70 @@ func (r *Reconciler) visitNamesakes(c *claim) {
 	}
 }
 
+// A move takes as long as Neutron does, so it runs beside the workers.
+type move struct {
+	host   string
+	cancel func()
+	done   chan struct{}
+	err    error
+}
+
+func (c *claim) stopMove() {
+	if c.move != nil {
+		c.move.cancel()
+		<-c.move.done
+		c.move = nil
+	}
+}
+
 // moveKeptPorts brings the ports that an earlier pod has left to the new pod's node. It binds
 // those that seem to be there too, since a move that an earlier pod gave up on may still land.
 func (r *Reconciler) moveKeptPorts(ctx context.Context, c *claim, wanted []plan.Interface) error {
-	if !c.keepsPorts() || c.moved {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, moveTimeout)
-	defer cancel()
-	for _, want := range wanted {
-		lease, held := r.Pool.Lookup(c.owner(want.Name))
-		if !held {
-			continue
+	host := wanted[0].Spec.Host
+	if c.move == nil || c.move.host != host {
+		held := slices.DeleteFunc(slices.Clone(wanted), func(want plan.Interface) bool {
+			_, held := r.Pool.Lookup(c.owner(want.Name))
+			return !held
+		})
+		if !c.keepsPorts() || len(held) == 0 || len(c.requests) > 0 && c.move == nil {
+			return nil
 		}
 		if err := r.checkIsLatest(ctx, c); err != nil {
 			return err
 		}
-		_, err := r.Pool.Bind(ctx, lease.Owner, pool.Placement{Host: want.Spec.Host})
-		if err != nil && !errors.Is(err, pool.ErrUnsupported) { // a port that cannot move is a conflict later
-			return fmt.Errorf("move the kept port of %s: %w", want.Name, err)
+		for _, other := range append(r.namesakes(c), c) {
+			other.stopMove()
 		}
+		c.move = r.startMove(ctx, c.pod, held, host)
 	}
-	c.moved = true
-	return nil
+	select {
+	case <-c.move.done:
+	default:
+		return errMoving
+	}
+	err := c.move.err
+	if err != nil {
+		c.move = &move{cancel: c.move.cancel, done: c.move.done} // with no host, it is tried again
+	}
+	return err
+}
+
+func (r *Reconciler) startMove(ctx context.Context, pod v1.PodReference, interfaces []plan.Interface, host string) *move {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	m := &move{host: host, cancel: cancel, done: make(chan struct{})}
+	go func() {
+		defer cancel()
+		for _, iface := range interfaces {
+			_, err := r.Pool.Bind(ctx, pod.Owner(iface.Name), pool.Placement{Host: host})
+			if err != nil && !errors.Is(err, pool.ErrUnsupported) { // a port that cannot move is a conflict later
+				m.err = fmt.Errorf("move the kept port of %s: %w", iface.Name, err)
+				break
+			}
+		}
+		close(m.done)
+		r.Visit(pod.UID)
+	}()
+	return m
 }
 
 // checkIsLatest asks the API server, because the last leader may have served a pod that our cache does not have yet.
@@ -92,27 +148,31 @@ func (r *Reconciler) checkIsLatest(ctx context.Context, c *claim) error {
 	return nil
 }
 
-// giveUpKeptPorts releases the earlier pods' ports, when the new pod needs others.
-func (r *Reconciler) giveUpKeptPorts(ctx context.Context, c *claim) error {
+// giveUpKeptPort releases an earlier pod's port, when the new pod needs another. The other interfaces keep theirs.
+func (r *Reconciler) giveUpKeptPort(ctx context.Context, c *claim, name string) error {
 	if err := r.checkIsLatest(ctx, c); err != nil {
 		return err
 	}
-	earlier := r.namesakes(c)
-	for _, other := range earlier {
+	for _, other := range r.namesakes(c) {
+		if delete(other.requests, name); other.record == nil {
+			continue
+		}
+		spec := other.record.DeepCopy().Spec
+		spec.Interfaces = slices.DeleteFunc(spec.Interfaces, func(iface v1.Interface) bool { return iface.Name == name })
+		if len(spec.Interfaces) > 0 {
+			if err := r.save(ctx, other, spec); err != nil {
+				return err
+			}
+			continue
+		}
 		if err := r.deleteRecord(ctx, other); err != nil {
 			return err
 		}
+		other.record = nil
+		r.Visit(other.pod.UID)
 	}
-	for _, other := range append(earlier, c) {
-		if err := r.releaseInterfaces(ctx, c, other.interfaceNames()); err != nil {
-			return err
-		}
-	}
-	for _, other := range earlier {
-		r.dropClaim(other.pod.UID)
-	}
-	clear(c.requests)
-	return nil
+	delete(c.requests, name)
+	return r.releaseInterfaces(ctx, c, []string{name})
 }
 
 // awaitsSuccessor reports whether the record of a pod that has stopped must stay.
@@ -139,8 +199,8 @@ func (r *Reconciler) awaitsSuccessor(ctx context.Context, c *claim) (bool, error
 	if set.Spec.Ordinals != nil {
 		ordinal -= int64(set.Spec.Ordinals.Start)
 	}
-	isSame := set.UID == c.pod.StatefulSetUID && set.DeletionTimestamp == nil
-	return isSame && 0 <= ordinal && ordinal < replicas && store.KeepsAddress(set.Spec.Template.Annotations), nil
+	// A set that is deleted with --cascade=orphan hands its pods to the next set of its name.
+	return set.DeletionTimestamp == nil && 0 <= ordinal && ordinal < replicas && store.KeepsAddress(set.Spec.Template.Annotations), nil
 }
 
 // notPassedOn lists the interfaces whose leases end with c.

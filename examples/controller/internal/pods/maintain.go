@@ -66,6 +66,7 @@ func (r *Reconciler) maintain(ctx context.Context, pod *corev1.Pod, c *claim) (r
 		r.report(ctx, pod, c, err)
 		return reconcile.Result{}, err
 	}
+	troubles = append(troubles, r.publishStatus(ctx, pod, spec.Interfaces))
 	if r.watch(c); unseen {
 		r.Visit(pod.UID)
 	}

@@ -38,8 +38,11 @@ func (r *Reconciler) provide(ctx context.Context, pod *corev1.Pod) (reconcile.Re
 	if !r.Planner.Serves(namespace) && r.claim(pod.UID) == nil {
 		return reconcile.Result{}, nil
 	}
-	c := r.ensureClaim(store.NewSpec(pod).Pod)
+	c := r.ensureClaim(r.reference(pod))
 	wanted, err := r.plan(ctx, pod)
+	if err == nil {
+		err = r.admit(c, wanted)
+	}
 	if err == nil {
 		err = r.moveKeptPorts(ctx, c, wanted)
 	}
@@ -62,8 +65,8 @@ func (r *Reconciler) provide(ctx context.Context, pod *corev1.Pod) (reconcile.Re
 			}
 		}
 		if errors.Is(err, pool.ErrConflict) && len(r.namesakes(c)) > 0 {
-			r.emit(pod, corev1.EventTypeWarning, "KeptPortGivenUp", err.Error())
-			return reconcile.Result{RequeueAfter: time.Millisecond}, r.giveUpKeptPorts(ctx, c)
+			r.emit(pod, corev1.EventTypeWarning, "KeptPortGivenUp", want.Name+": "+err.Error())
+			return reconcile.Result{RequeueAfter: time.Millisecond}, r.giveUpKeptPort(ctx, c, want.Name)
 		}
 		if err != nil {
 			troubles = append(troubles, fmt.Errorf("%s: %w", want.Name, err))

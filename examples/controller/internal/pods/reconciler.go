@@ -38,14 +38,18 @@ type Reconciler struct {
 	Planner *plan.Planner
 	Witness *evidence.Witness
 	Events  events.EventRecorder
+	// ExtraPortLimit is the most further interfaces and kept ports in one namespace. 0 is no limit.
+	ExtraPortLimit int
 	// OnRecorded, if set, gets a copy of each record just written. It must not block.
 	OnRecorded func(*v1.PodPort)
 
-	mu     sync.Mutex // guards claims, bySet and wake, but not what a claim holds
+	mu     sync.Mutex // guards claims, bySet, extraPorts and wake, but not what a claim holds
 	claims map[types.UID]*claim
 	// bySet has the claims that keep their ports, by StatefulSet.
 	bySet map[types.UID][]*claim
-	wake  func(types.UID)
+	// extraPorts counts, by namespace and owner, the claims on the ports that count against the limit.
+	extraPorts map[string]map[string]int
+	wake       func(types.UID)
 	// kept lets one worker at a time work on the pods that keep their ports, since those share leases.
 	kept sync.Mutex
 	// inquiries holds at most one request for a reconcile of the pool.
@@ -119,6 +123,7 @@ func (r *Reconciler) releaseIfGone(ctx context.Context, uid types.UID) (none rec
 }
 
 func (r *Reconciler) release(ctx context.Context, c *claim) (none reconcile.Result, _ error) {
+	c.stopMove()
 	if keep, err := r.awaitsSuccessor(ctx, c); err != nil {
 		return none, err
 	} else if keep {

@@ -21,6 +21,7 @@ var reasons = []struct {
 	eventType, reason string
 }{
 	{plan.ErrRefused, corev1.EventTypeWarning, "AnnotationRefused"},
+	{errOverLimit, corev1.EventTypeWarning, "NamespaceOverLimit"},
 	{errKuryrsPod, corev1.EventTypeWarning, "NotMigrated"},
 	{errRecordLost, corev1.EventTypeWarning, "RecordLost"},
 	{errInDoubt, corev1.EventTypeWarning, "PortsInDoubt"},

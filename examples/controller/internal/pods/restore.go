@@ -48,6 +48,7 @@ func (r *Reconciler) restore(ctx context.Context, pod *corev1.Pod) (reconcile.Re
 	}
 	c.record = r.Store.NewPodPort(found)
 	c.doubted.Store(true)
+	r.countRecorded(c)
 	log.FromContext(ctx).Info("restoring a lost record", "namespace", pod.Namespace, "pod", pod.Name, "port", found.Interfaces[0].PortID)
 	r.emit(pod, corev1.EventTypeNormal, "RecordRestored", "the record was lost; the pod keeps port "+found.Interfaces[0].PortID)
 	return r.maintain(ctx, pod, c)

@@ -34,7 +34,9 @@ type queue = workqueue.TypedRateLimitingInterface[types.UID]
 func (r *Reconciler) Recover(ctx context.Context) error {
 	records, err := r.Store.PodPorts(ctx)
 	for i := range records {
-		r.ensureClaim(records[i].Spec.Pod).record = &records[i]
+		c := r.ensureClaim(records[i].Spec.Pod)
+		c.record = &records[i]
+		r.countRecorded(c)
 	}
 	return err
 }

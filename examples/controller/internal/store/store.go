@@ -23,7 +23,7 @@ import (
 type Store struct {
 	// ID is the deployment's id.
 	ID     string
-	Client client.Writer
+	Client client.Client
 	// API must be uncached.
 	API client.Reader
 }
