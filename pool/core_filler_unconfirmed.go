@@ -166,6 +166,9 @@ func (f *filler) confirms(seen *Observation, u *unconfirmedCreate) bool {
 	if _, wasKnown := f.tombstones[seen.Port.ID]; wasKnown || f.lost[seen.Port.ID] != nil || seen.Age > f.now.Sub(u.placed) {
 		return false
 	}
+	if f.hasLeasesInDoubt(seen.Driver) && u.placed.Before(f.started.Add(f.cfg.CoolDown)) && !u.pool.key.isFixed() {
+		return false // the Manager before may have made it, and be about to hand it out
+	}
 	if !u.couldHaveMade(seen) || seen.Name != f.cfg.PortName ||
 		seen.Description != f.cfg.markFor(u.target.Driver, made, u.pool.key.isFixed()) {
 		return false

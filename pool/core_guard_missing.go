@@ -223,6 +223,9 @@ func (g *guard) reviewMissing(m *inquiry) bool {
 
 // reviewBrakes follows a comparison, which may have shown missing ports.
 func (g *guard) reviewBrakes() {
+	if g.brakes[lossOfRecords] != nil {
+		g.reviewUnlisted() // the ports in doubt may all have gone
+	}
 	for _, m := range g.missing.inquiries {
 		if m.doubt != nil {
 			g.reviewMissing(m)

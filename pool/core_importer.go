@@ -225,9 +225,12 @@ func (im *importer) takeInLeased(c *claim, seen *Observation, found *comparison)
 		}
 		return
 	case seen.Defect != nil:
-		if found.found(ActionReport, seen.Handle, c.owner, seen.Defect.Error()) && c.fault == nil {
+		if found.found(ActionReport, seen.Handle, c.owner, seen.Defect.Error()) && (c.fault == nil || c.untold) {
 			im.setFault(c, fmt.Errorf("port %s of %q: %w", p.ID, c.owner, seen.Defect))
-			im.reportBroken(c, c.fault)
+			// The read may show the middle of what the Manager before was doing.
+			if c.untold = im.mayBeOutdated(c) && im.now.Before(im.leasesSettle()); !c.untold {
+				im.reportBroken(c, c.fault)
+			}
 		}
 	default:
 		im.follow(c, seen, found)

@@ -120,14 +120,17 @@ func (l *ledger) inheritedRest() time.Duration {
 // leasesSettle is when reads begin to show the last change that an earlier Manager made to a lease.
 func (l *ledger) leasesSettle() time.Time { return l.started.Add(l.cfg.CoolDown + l.nameLag()) }
 
+func (l *ledger) hasLeasesInDoubt(driver string) bool {
+	return slices.Contains(l.leasesInDoubt, "") || slices.Contains(l.leasesInDoubt, driver)
+}
+
 // mayBeOutdated reports a restored lease whose port this Manager may not have seen as its owner knows it.
 func (l *ledger) mayBeOutdated(c *claim) bool {
 	if !c.restored || !c.hasPort() || c.unseen {
 		return c.unseen
 	}
 	p := c.port
-	return slices.ContainsFunc(l.leasesInDoubt, func(driver string) bool { return driver == "" || driver == p.driver }) &&
-		!p.writes.Differs(portstate.Host) && !p.writes.MayChange(portstate.Host)
+	return l.hasLeasesInDoubt(p.driver) && !p.writes.Differs(portstate.Host) && !p.writes.MayChange(portstate.Host)
 }
 
 // catchUp takes Neutron's word for such a lease, but for the groups that its owner has asked for since.

@@ -22,6 +22,8 @@ type claim struct {
 	// restored says that the lease comes from the record, not from an Acquire, and
 	// unseen that its port has not been read since another Manager handed it out.
 	restored, unseen bool
+	// untold says that no event has reported its fault yet.
+	untold bool
 	// reread says that the port of a restored lease was read once more, after the Manager before had to be gone.
 	reread bool
 	// regrouped says that its owner has told this Manager which groups it wants.

@@ -187,7 +187,7 @@ func (l *lessor) takeBack(p *port, used bool) {
 		if l.discard(p); p.life.IsSingleUse() {
 			l.deleter.hurry(p) // its owner may want the address again
 		}
-	case used:
+	case used, p.writes.Differs(portstate.Attributes): // a reset goes by what a read shows, and that may lag
 		if l.rest(p); p.spec != p.home.spec {
 			l.markPort(p) // a Drain may wait for it to lose a group
 		}

@@ -154,7 +154,7 @@ func (l *lessor) handOver(a *pendingAcquire, p *port) {
 	if verify {
 		work = l.persist(a, l.verify(a, p)).then(work)
 	}
-	if l.namesInDoubt {
+	if l.namesInDoubt || l.namesAreRecord() && l.hasLeasesInDoubt(p.driver) {
 		work = work.then(l.persist(a, l.findEarlierLease(a)))
 	}
 	l.writer.enqueue(p, work, func(err error) { l.handedOver(a, err) })

@@ -102,6 +102,17 @@ func (b *Backend) Delete(ctx context.Context, handles []pool.Handle) ([]string, 
 	if err != nil {
 		return nil, err
 	}
+	for _, handle := range handles {
+		b.retired.add(handle)
+	}
+	b.carried.remove(handles)
+	vms, err := b.carriersOf(ctx, handles)
+	if err != nil {
+		return nil, err
+	}
+	if err := b.dropPairs(ctx, vms, handles); err != nil {
+		return nil, err
+	}
 	var late error
 	handles = slices.DeleteFunc(handles, func(handle pool.Handle) bool {
 		mayLand := b.api.PairMayLand(handle.Port.MAC.String())
@@ -110,17 +121,6 @@ func (b *Backend) Delete(ctx context.Context, handles []pool.Handle) ([]string, 
 		}
 		return mayLand
 	})
-	b.carried.remove(handles)
-	vms, err := b.carriersOf(ctx, handles)
-	if err != nil {
-		return nil, err
-	}
-	for _, handle := range handles {
-		b.retired.add(handle)
-	}
-	if err := b.dropPairs(ctx, vms, handles); err != nil {
-		return nil, err
-	}
 	gone, err := b.api.Delete(ctx, handles)
 	return gone, cmp.Or(err, late)
 }

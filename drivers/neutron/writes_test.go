@@ -209,17 +209,19 @@ func TestTheNextLeaseHasNoneOfTheLastOwnersProfile(t *testing.T) {
 }
 
 func TestAServerThatReadsDoNotShowYetKeepsItsPort(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := &managed{site: newSite(t, neutronfake.NetworkOpts{}, neutronfake.WithReadLag(3*time.Second))}
-		s.start(t, true)
-		id, err := s.acquire(t, pool.Request{})
-		require.NoError(t, err)
-		time.Sleep(time.Minute)
-		s.attach(id, "nova", "hv-1")
-		require.NoError(t, s.m.Release(t.Context(), "owner"))
-		time.Sleep(time.Minute)
-		assert.Equal(t, serverID, s.port(t, id).DeviceID)
-	})
+	for _, age := range []time.Duration{0, time.Minute} {
+		synctest.Test(t, func(t *testing.T) {
+			s := &managed{site: newSite(t, neutronfake.NetworkOpts{}, neutronfake.WithReadLag(3*time.Second))}
+			s.start(t, true)
+			id, err := s.acquire(t, pool.Request{})
+			require.NoError(t, err)
+			time.Sleep(age)
+			s.attach(id, "nova", "hv-1")
+			require.NoError(t, s.m.Release(t.Context(), "owner"))
+			time.Sleep(time.Minute)
+			assert.Equal(t, serverID, s.port(t, id).DeviceID)
+		})
+	}
 }
 
 func TestASuccessorKeepsWhatItsPredecessorDidAtTheLastMoment(t *testing.T) {

@@ -198,18 +198,18 @@ func TestAFailedLoginIsPassing(t *testing.T) {
 	assert.ErrorContains(t, err, "cannot renew the token")
 }
 
-// afterEmptyListing answers the read that comes before a delete, and leaves the rest to next.
-func afterEmptyListing(next answerer) answerer {
+// afterListing answers the read that comes before a delete, and leaves the rest to next.
+func afterListing(next answerer) answerer {
 	return func(n int, r *http.Request) (*http.Response, error) {
 		if r.URL.Query().Has("id") {
-			return reply(200, `{"ports": []}`)
+			return reply(200, `{"ports": [{"id": "p1"}]}`)
 		}
 		return next(n, r)
 	}
 }
 
 func TestARedirectedDeleteIsNotTakenForDone(t *testing.T) {
-	c, _ := stubbed(t, afterEmptyListing(func(_ int, r *http.Request) (*http.Response, error) {
+	c, _ := stubbed(t, afterListing(func(_ int, r *http.Request) (*http.Response, error) {
 		if r.Method == http.MethodDelete {
 			return reply(301, "", "Location", "/elsewhere/ports/p1")
 		}
@@ -243,7 +243,7 @@ func TestNoEmptyIDOrFilterReachesNeutron(t *testing.T) {
 }
 
 func TestAGatewaysPageIsNoSuccess(t *testing.T) {
-	c, _ := stubbed(t, afterEmptyListing(always(200, "<html>Maintenance</html>")))
+	c, _ := stubbed(t, afterListing(always(200, "<html>Maintenance</html>")))
 	port := pool.Handle{Port: pool.Port{ID: "p1"}}
 	gone, err := c.Delete(t.Context(), []pool.Handle{port})
 	assert.ErrorIs(t, err, pool.ErrOutcomeUnknown)

@@ -31,6 +31,17 @@ func (c *Client) Delete(ctx context.Context, handles []pool.Handle) ([]string, e
 	if err != nil {
 		return nil, err
 	}
+	for _, id := range byTrunk[""] {
+		if !slices.ContainsFunc(loose, func(p Port) bool { return p.ID == id }) {
+			// It is gone, or too new for a read to show it. The answer to an empty write does not lag.
+			if port, err := c.put(ctx, "update port", id, struct{}{}); err == nil {
+				port.Revision = nil // a write's answer may have an old one
+				loose = append(loose, port)
+			} else if !isRefusal(err) {
+				return nil, Reclassify(err, nil)
+			}
+		}
+	}
 	d := deletion{client: c, conditions: map[string]map[string]string{}}
 	for i := range loose {
 		d.conditions[loose[i].ID] = loose[i].unchanged()

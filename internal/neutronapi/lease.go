@@ -85,6 +85,9 @@ func (c *Client) customize(ctx context.Context, handle pool.Handle, change pool.
 			return Port{}, err
 		}
 	}
+	if change.Previous == nil && was.DeviceID == "" {
+		delete(resets, "device_id") // should it land late, a server may have the port by then
+	}
 	port, err := c.updateWithResets(ctx, handle, change, wanted, resets)
 	if IsFinal(err) && !errors.Is(err, pool.ErrPortGone) && change.Tags != nil && was.ID != "" {
 		// They took a request of their own, which the refusal has not rolled back.
