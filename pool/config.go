@@ -43,6 +43,10 @@ type Config struct {
 	//
 	// If it is nil, the ports' names are the record.
 	Held func(ctx context.Context) ([]Holding, error)
+	// Live lists the owners that still exist. If it is set, the Manager calls
+	// [Manager.Prune] with it after recovery, and then every ReconcileEvery. So an owner
+	// whose Release never came loses its port. Failures are logged.
+	Live func(ctx context.Context) ([]string, error)
 	// NamePorts writes owners' names in the background when Held is set, for
 	// people who read "openstack port list". It costs two writes a lease.
 	NamePorts bool

@@ -36,11 +36,22 @@ type pruned struct {
 }
 
 func (g *guard) prune(live ownerLister, values contextValues) *result[pruned] {
+	p := g.newPruning(live, values)
+	g.runPruning(p, func() {})
+	return &p.result
+}
+
+func (g *guard) newPruning(live ownerLister, values contextValues) *pruning {
 	p := &pruning{live: live, began: g.tick(), beganAt: g.now, deadHosts: map[string]bool{}}
 	p.values = values
 	for _, c := range g.claims {
 		p.unlisted = append(p.unlisted, c)
 	}
+	return p
+}
+
+// runPruning calls then once p has finished.
+func (g *guard) runPruning(p *pruning, then func()) {
 	work := g.askWhoLives(p).then(func(done func(error)) {
 		if len(p.unlisted) == 0 {
 			done(nil)
@@ -51,11 +62,27 @@ func (g *guard) prune(live ownerLister, values contextValues) *result[pruned] {
 	work.then(func(done func(error)) { g.gatherEvidence(p)(done) })(func(err error) {
 		if err != nil || p.done {
 			g.finish(&p.future, err)
+			then()
 		} else {
-			g.pruneUnlisted(p)
+			g.pruneUnlisted(p, then)
 		}
 	})
-	return &p.result
+}
+
+// pruneForever prunes with Config.Live, if that is set.
+func (g *guard) pruneForever() {
+	if g.cfg.Live == nil {
+		return
+	}
+	p := g.newPruning(g.cfg.Live, nil)
+	g.runPruning(p, func() {
+		if p.err != nil {
+			g.warn("prune failed", "error", p.err)
+		} else if len(p.value.owners) > 0 {
+			g.info("released owners that no longer exist", "owners", len(p.value.owners))
+		}
+		g.after(g.cfg.ReconcileEvery, g.pruneForever)
+	})
 }
 
 func (g *guard) askWhoLives(p *pruning) operation {
@@ -195,12 +222,13 @@ func (g *guard) countUnproven(p *pruning) (n int) {
 	return n
 }
 
-func (g *guard) pruneUnlisted(p *pruning) {
+func (g *guard) pruneUnlisted(p *pruning, then func()) {
 	p.unlisted = slices.DeleteFunc(p.unlisted, func(c *claim) bool { return !g.isPrunable(c, p.began) })
 	if unproven := g.countUnproven(p); isMassLoss(unproven, len(g.claims)) {
 		g.unpruned = p.unlisted
 		g.brake(lossOfOwners, "Prune's list lacks %d of %d owners, and nothing shows that their pods are gone", unproven, len(g.claims))
 		g.finish(&p.future, fmt.Errorf("%w: nothing was released, since the brake on mass loss is on: %w", ErrNotReady, g.brakes[lossOfOwners]))
+		then()
 		return
 	}
 	g.lift(lossOfOwners)
@@ -226,7 +254,10 @@ func (g *guard) pruneUnlisted(p *pruning) {
 				p.value.releases = append(p.value.releases, c.releasing)
 			}
 		}
-	}, func() { g.finish(&p.future, p.unread) })
+	}, func() {
+		g.finish(&p.future, p.unread)
+		then()
+	})
 }
 
 func (g *guard) pruneUnpruned() (n int) {

@@ -57,6 +57,7 @@ func (r *reconciler) recoverAll() *future {
 			case err == nil:
 				r.phase = PhaseRunning
 				r.guard.recovered()
+				r.guard.pruneForever()
 				r.finish(f, nil)
 			case fatal:
 				r.finish(f, err)

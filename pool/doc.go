@@ -1,36 +1,37 @@
 // Package pool keeps Neutron ports ready, so that an owner gets one from memory.
 //
-// A [Manager] has one pool for each [Spec] it is asked for. It decides what to
-// create, reset and delete, and when; a [Backend] knows how. Most programs get
-// their Manager from one of the packages in drivers, run [Manager.Start] in
-// a goroutine, and then call [Manager.Acquire] and [Manager.Release].
+// # Start here
+//
+// Most programs need seven names:
+//
+//   - [DefaultConfig] gives a [Config]. Pass it to New in one of the packages in drivers.
+//   - That returns a [Manager], which implements [PoolDriver]. Run [Manager.Start] in a goroutine.
+//   - [Manager.Acquire] takes a [Request], whose [Spec] says what port is wanted, and
+//     returns a [Lease]. [Manager.Release] gives the port back.
+//
+// Set [Config.Live], so that an owner whose Release is lost leaks no port.
+//
+// # Errors to handle
+//
+// Transient errors are retried until the caller's context ends. Test for the others with [errors.Is]:
+//
+//   - [ErrQuota], [ErrNoAddresses], [ErrNoVLANs]: there is no room. Tell the user, and ask again later.
+//   - [ErrInvalid], [ErrNotFound], [ErrForbidden], [ErrBinding], [ErrUnsupported], [ErrConflict]:
+//     the request or the setup is wrong, and the text says how.
+//   - [ErrPortGone]: someone deleted the owner's port. Release the owner, and start over.
+//   - [ErrNotReady], [ErrDrained]: ask again.
+//   - [ErrClosed]: Start's context has ended.
 //
 // # Guarantees
 //
-// Nothing that a pod may be using is deleted, reset or handed out on one missing
-// answer from Neutron, [Config.Held] or [Manager.Prune]'s list. If much seems to
-// vanish at once, a brake goes on; see [Manager.ConfirmLoss].
+// A port has at most one owner, across crashes too, and none leaks, whatever reply
+// is lost. Nothing that a pod may be using is deleted, reset or handed out on one
+// missing answer. A port is handed out with exactly the groups asked for, and nothing
+// of its last user. The manual's page on guarantees has them in full, with what they assume.
 //
-// The rest assume that Managers with one [Config.ID] overlap for less than a
-// cool-down, and that Neutron finishes a request in bounded time.
+// # For authors of a Backend
 //
-//  1. A port has at most one owner, across crashes too. Repeating Acquire gives
-//     the same port.
-//  2. A port is handed out with exactly the groups asked for, and has had no other
-//     for a whole cool-down. It has a binding that did not fail,
-//     an address (unless it is unplaced on a routed network), and
-//     nothing left by its last user, as last observed.
-//  3. Every port the Manager created is leased, pooled, set aside or deleted within
-//     two reconcile periods of Neutron finishing the request, whatever reply was
-//     lost and wherever the process was killed.
-//  4. It changes only ports that it marked, that [Config.Adopt] covers, or that
-//     the caller lent. It never deletes the last kind.
-//  5. Waiters on one pool are served in order. A cancelled caller cancels no
-//     shared work and leaks nothing.
-//  6. While the quota, subnet or trunk has room, if only in cooling ports or
-//     another pool's idle ones, a waiter gets a port. Otherwise it is told so
-//     promptly. Transient errors are retried until the caller's context ends.
-//  7. Blocking calls wait for recovery, and fail with [ErrClosed] once Start's
-//     context has ended. Nothing is deleted or freed on an incomplete listing.
-//  8. When [Manager.Drain] returns, the matching pools have no unleased port.
+// The Manager decides what to create, reset and delete, and when; a [Backend] knows
+// how. Only those who write or wrap one need [New], [Target], [Order], [Handle],
+// [Observation], [Query], [Change], and the optional interfaces that [Abilities] lists.
 package pool

@@ -4,6 +4,7 @@ import "context"
 
 // PoolDriver is what a controller needs from a pool. [Manager] implements it
 // and documents each method. It never gains a method, so it is safe to mock.
+// With [Config.Live] set, no other method is needed to leak no port.
 type PoolDriver interface { //nolint:revive // Kuryr's name for it
 	Start(ctx context.Context) error
 	Acquire(ctx context.Context, req Request) (Lease, error)

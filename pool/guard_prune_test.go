@@ -2,6 +2,7 @@ package pool_test
 
 import (
 	"context"
+	"errors"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -101,5 +102,35 @@ func TestPruneAsksAgainWhenItsListHangs(t *testing.T) {
 		})
 		require.NoError(t, err)
 		assert.Equal(t, []string{"pod"}, released)
+	})
+}
+
+func TestManagerPrunesByItselfWithLive(t *testing.T) {
+	inEachMode(t, func(t *testing.T, r *rig) {
+		r.start()
+		pods := r.runPods("pod", 3)
+		var live atomic.Pointer[[]pool.Lease]
+		r.cfg.Live = func(ctx context.Context) ([]string, error) {
+			if leases := live.Load(); leases != nil {
+				return listing(*leases...)(ctx)
+			}
+			return nil, errors.New("the list is down")
+		}
+		live.Store(new(pods[:2]))
+		r.restart()
+		require.NoError(t, r.fake.Unplug(pods[2].Port.ID))
+		r.pass(time.Minute)
+		assert.False(t, r.holds("pod-2"), "after recovery")
+
+		r.endPods(pods[1:]...)
+		live.Store(nil)
+		r.pass(2 * r.cfg.ReconcileEvery)
+		assert.True(t, r.holds("pod-1"), "on a failed list")
+
+		live.Store(new(pods[:1]))
+		r.pass(r.cfg.ReconcileEvery)
+		assert.False(t, r.holds("pod-1"))
+		r.assertHolds(pods[0])
+		r.assertNoLeak()
 	})
 }

@@ -15,17 +15,16 @@ import (
 
 type podController struct {
 	kube      client.Client
-	store     store
-	ports     *pool.Manager
+	ports     pool.PoolDriver
 	networkID string
 }
 
 func newController(kube client.Client, uncached client.Reader, cloud *gophercloud.ServiceClient, networkID string) (*podController, error) {
 	records := store{uncached}
 	config := pool.DefaultConfig("tutorial")
-	config.Held = records.held
+	config.Held, config.Live = records.held, records.live
 	ports, err := neutron.New(cloud, config)
-	return &podController{kube, records, ports, networkID}, err
+	return &podController{kube, ports, networkID}, err
 }
 
 func (c *podController) Reconcile(ctx context.Context, ref podRef) (ctrl.Result, error) {

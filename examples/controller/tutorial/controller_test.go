@@ -31,8 +31,7 @@ func TestAPodKeepsItsPortUntilItIsGone(t *testing.T) {
 			ctx, cancel := context.WithCancel(t.Context())
 			var running sync.WaitGroup
 			running.Go(func() { _ = c.ports.Start(ctx) })
-			running.Go(func() { _ = c.prune(ctx) })
-			<-c.ports.Ready()
+			synctest.Wait() // for its recovery
 			return c, func() { cancel(); running.Wait() }
 		}
 
@@ -55,7 +54,7 @@ func TestAPodKeepsItsPortUntilItIsGone(t *testing.T) {
 		// Nobody reports the deletion. The port is freed all the same, and none has leaked.
 		require.NoError(t, kube.Delete(t.Context(), pod))
 		time.Sleep(10 * time.Minute)
-		require.Zero(t, second.ports.Stats().Ports.Leased)
-		require.Len(t, cloud.Ports(), second.ports.Stats().Ports.Idle)
+		require.Zero(t, second.ports.Snapshot().Ports.Leased)
+		require.Len(t, cloud.Ports(), second.ports.Snapshot().Ports.Idle)
 	})
 }

@@ -15,7 +15,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 	"sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/portpool/portpool/drivers/cloud"
@@ -54,7 +53,6 @@ func run(ctx context.Context, networkID string) error {
 	toRef := func(_ context.Context, pod client.Object) []podRef { return []podRef{refTo(pod)} }
 	if err := errors.Join(
 		mgr.Add(c.ports),
-		mgr.Add(manager.RunnableFunc(c.prune)),
 		builder.TypedControllerManagedBy[podRef](mgr).Named("ports").
 			WithOptions(controller.TypedOptions[podRef]{MaxConcurrentReconciles: 50}).
 			Watches(&corev1.Pod{}, handler.TypedEnqueueRequestsFromMapFunc(toRef)).
