@@ -3,6 +3,7 @@
 package livetests
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -42,5 +43,25 @@ func TestLiveNamespacesNetworkIsPrewarmedAndGoesWithIt(t *testing.T) {
 	k.DeleteNamespace(namespace)
 	k.Await("the record is gone", func() bool { return apierrors.IsNotFound(read()) })
 	assert.Empty(t, k.Ports(record.Spec.NetworkID))
+	assert.False(t, networkExists(k, record.Spec.NetworkID))
+}
+
+// Such a router has a second port on each network, for SNAT, which is no interface.
+func TestLiveNamespacesNetworkLeavesADistributedRouter(t *testing.T) {
+	k := labtest.New(t)
+	k.RequireBackend("ovs")
+	outside := k.Network("192.0.2.0/24")
+	k.Put("networks/"+outside.ID, livetest.Fields{"network": livetest.Fields{"router:external": true}})
+	prefixes := k.Add("subnetpools", "subnetpool", livetest.Fields{"name": k.Name, "prefixes": []string{"10.88.0.0/16"}, "default_prefixlen": 26})
+	router := k.Add("routers", "router", livetest.Fields{"distributed": true, "external_gateway_info": livetest.Fields{"network_id": outside.ID}})
+	k.StartController(onDemand("--project", k.ProjectID, "--namespace-subnet-pool", prefixes, "--namespace-router", router)...)
+
+	namespace := k.Namespace()
+	var record v1.NamespaceNetwork
+	read := func() error { return k.Client.Get(t.Context(), client.ObjectKey{Name: string(namespace.UID)}, &record) }
+	k.Await("the network is made", func() bool { return read() == nil && record.Spec.SubnetID != "" })
+	require.Contains(t, fmt.Sprint(k.Ports(record.Spec.NetworkID)), "network:router_centralized_snat")
+	k.DeleteNamespace(namespace)
+	k.Await("the record is gone", func() bool { return apierrors.IsNotFound(read()) })
 	assert.False(t, networkExists(k, record.Spec.NetworkID))
 }

@@ -38,20 +38,21 @@ func TestLiveAPolicyIsolatesSubportsWithAMembersRights(t *testing.T) {
 
 // A subport carries packets all the time, so this one is left plugged: no later plugging can hide a moment of the last pod's reach.
 func TestLiveAPodsFirstMomentOnARecycledPortIsIsolated(t *testing.T) {
-	n := newTenant(t, "10.82.0.0/29", "--cool-down=3s")
+	n := newTenant(t, "10.82.0.0/24", "--cool-down=3s")
 	node := n.VMNode("vm-1", n.VM(n.Host(0)).IP).Name
-	n.setPolicy(admit("app: web"))
-	n.StartController(n.flags...)
-	earlier, web, stranger := n.plugged(node, "earlier"), n.plugged(node, "web"), n.plugged(node, "stranger")
-	for range 2 { // the subnet is then full
-		n.CreatePort(n.network.ID, nil)
-	}
+	n.setPolicy(admit("app: stranger"))
+	c := n.StartController(n.flags...)
+	earlier, web, stranger := n.plugged(node, "db"), n.plugged(node, "web"), n.plugged(node, "stranger")
 	n.awaitReach(stranger, earlier, true)
 
 	stop := n.keepPinging(stranger, earlier)
 	time.Sleep(time.Second)
 	n.DeletePod(earlier.pod)
 	n.Await("the record is gone", func() bool { return n.Record(earlier.pod) == nil })
+	n.setPolicy(admit("app: web"))
+	n.Await("the port is ready for any pod", func() bool {
+		return len(n.Port(earlier.port).SecurityGroups) == 0 && slices.Contains(awaitRest(t, n.Cluster, c, 2), earlier.port)
+	})
 	db := n.recorded(node, "db")
 	require.Equal(t, earlier.port, db.port)
 	n.awaitReach(web, db, true)

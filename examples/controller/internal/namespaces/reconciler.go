@@ -207,7 +207,7 @@ func (r *Reconciler) Warm(ctx context.Context, key Key) (reconcile.Result, error
 			// Prewarm would revive a pool that the namespace's deletion has drained.
 			namespace, _, err := read(ctx, r.Cache, key)
 			if namespace != nil {
-				nodes.Warm(ctx, r.Pool, groups.Apply(spec), host, r.Prewarm)
+				nodes.Warm(ctx, r.Pool, r.Planner.ForAnyPod(ctx, groups.Apply(spec)), host, r.Prewarm)
 			}
 			return err
 		})

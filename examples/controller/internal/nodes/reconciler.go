@@ -101,7 +101,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, host string) (reconcile.Resu
 			return reconcile.Result{}, err
 		}
 		if !r.Planner.NetworkPerNamespace {
-			Warm(ctx, r.Pool, r.Planner.Conf.Spec, host, r.Prewarm)
+			Warm(ctx, r.Pool, r.Planner.ForAnyPod(ctx, r.Planner.Conf.Spec), host, r.Prewarm)
 		}
 	}
 	return reconcile.Result{}, nil

@@ -105,6 +105,17 @@ type Enforcer interface {
 	// Narrow does not block. With an error, a new pod must wait. A running
 	// pod may get a choice as well, and with nil keeps its groups.
 	Narrow(context.Context, Port) (*Choice, error)
+	// HasPolicies reports whether there are any to apply.
+	HasPolicies(context.Context) bool
+}
+
+// ForAnyPod returns the Spec to prewarm for pods that have spec configured. Under policies
+// their groups cannot be known, and a port with the wrong ones is of no use, so it has none.
+func (p *Planner) ForAnyPod(ctx context.Context, spec pool.Spec) pool.Spec {
+	if p.Enforcer != nil && p.Enforcer.HasPolicies(ctx) {
+		spec.Security, spec.SecurityGroupIDs = pool.DenyAll, nil
+	}
+	return spec
 }
 
 // Choose returns a port's groups, as [Enforcer.Narrow] does.

@@ -2,6 +2,8 @@ package pods
 
 import (
 	"fmt"
+	"net/http"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -16,6 +18,7 @@ import (
 
 	"github.com/portpool/portpool/drivers/kuryrconf"
 	v1 "github.com/portpool/portpool/examples/controller/api/v1"
+	"github.com/portpool/portpool/examples/controller/internal/nodes"
 	"github.com/portpool/portpool/examples/controller/internal/plan"
 	"github.com/portpool/portpool/examples/controller/internal/rig"
 	"github.com/portpool/portpool/neutronfake"
@@ -450,5 +453,54 @@ func TestIsolationWaitsForAPeerThroughAnOutageButNotForABrokenPort(t *testing.T)
 		outage.Store(false)
 		rig.Pass(2 * time.Minute)
 		assert.False(t, h.Reaches(other, db, 80))
+	})
+}
+
+// With the sizes that the controller is installed with.
+func TestAReplacementPodCostsNoWriteWhereItsWorkloadHasRunLatelyAndOneElsewhere(t *testing.T) {
+	policyScenario(t, func(t *testing.T, h *harness) {
+		sizes := pool.DefaultConfig("test")
+		sizes.Min, sizes.FollowDemand, sizes.Logger = 0, true, h.Planner.Conf.Pool.Logger
+		h.Planner.Conf.Pool = sizes
+		h.policy("db", admit("web"))
+		h.policy("deny", denyIngress)
+		h.restart()
+		for _, name := range []string{"here", "elsewhere"} {
+			_, vm := h.VMNode(name)
+			_, err := (&nodes.Reconciler{Pool: h.Pool, Planner: h.Planner, Prewarm: 5}).Reconcile(t.Context(), vm.IP.String())
+			require.NoError(t, err)
+		}
+		rig.Pass(time.Minute)
+		started := 0
+		start := func(node string) (_ *corev1.Pod, writes []neutronfake.Op) {
+			h.Neutron.ResetCalls()
+			started++
+			before := h.Neutron.Ports()
+			pod := h.pod(fmt.Sprint("db-", started), labelled("app", "db"), func(pod *corev1.Pod) { pod.Spec.NodeName = node })
+			port := h.port(pod).ID
+			assert.True(t, slices.ContainsFunc(before, func(p neutronfake.Port) bool { return p.ID == port }), "pod %d waited for a create", started)
+			for _, call := range h.Neutron.Calls() {
+				if call.Method != http.MethodGet && (call.ID == port || strings.Contains(call.Path, "security-group")) {
+					writes = append(writes, call.Op)
+				}
+			}
+			return pod, writes
+		}
+
+		pod, writes := start("here")
+		assert.Equal(t, []neutronfake.Op{neutronfake.OpUpdatePort}, writes)
+		free := 0
+		for range 20 { // a rollout starts a pod before it stops one
+			rig.Pass(time.Minute)
+			next, writes := start("here")
+			h.delete(pod)
+			if pod = next; len(writes) == 0 {
+				free++
+			}
+			assert.LessOrEqual(t, len(writes), 1)
+		}
+		assert.GreaterOrEqual(t, free, 19, "all but the first find the port of an earlier pod")
+		_, writes = start("elsewhere")
+		assert.Equal(t, []neutronfake.Op{neutronfake.OpUpdatePort}, writes)
 	})
 }

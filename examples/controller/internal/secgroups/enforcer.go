@@ -210,6 +210,15 @@ func (e *Enforcer) Narrow(ctx context.Context, port plan.Port) (*plan.Choice, er
 	return c, err
 }
 
+// HasPolicies implements [plan.Enforcer].
+func (e *Enforcer) HasPolicies(ctx context.Context) bool {
+	all, _ := e.policies(ctx)
+	return slices.ContainsFunc(all, func(policy networkingv1.NetworkPolicy) bool {
+		namespace, err := e.Planner.Namespace(ctx, policy.Namespace)
+		return err == nil && e.Planner.Serves(namespace)
+	})
+}
+
 func (v *view) isOf(namespace *corev1.Namespace, itsPolicies []networkingv1.NetworkPolicy) bool {
 	itsLabels, known := v.labels[namespace.Name]
 	return known && maps.Equal(itsLabels, namespace.Labels) && v.stamps[namespace.Name] == stamp(itsPolicies)
