@@ -11,8 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 
 	v1 "github.com/portpool/portpool/examples/controller/api/v1"
 	"github.com/portpool/portpool/examples/controller/internal/evidence"
@@ -73,7 +73,7 @@ func (h *harness) restart() {
 
 // work starts a reconciler's queue. Call wait once ctx has ended.
 func work(ctx context.Context, r *Reconciler) (wait func()) {
-	queue := workqueue.NewTypedDelayingQueue[types.UID]()
+	queue := priorityqueue.New[types.UID]("")
 	var worker sync.WaitGroup
 	worker.Go(func() {
 		for uid, closed := queue.Get(); !closed; uid, closed = queue.Get() {
@@ -87,8 +87,8 @@ func work(ctx context.Context, r *Reconciler) (wait func()) {
 			queue.Done(uid)
 		}
 	})
-	r.start(ctx, queue.Add)
-	return func() { queue.ShutDown(); worker.Wait() }
+	r.start(ctx, queue)
+	return sync.OnceFunc(func() { queue.ShutDown(); worker.Wait() })
 }
 
 // moment is enough for a port to be made, and less than a cool-down.

@@ -504,3 +504,22 @@ func TestAReplacementPodCostsNoWriteWhereItsWorkloadHasRunLatelyAndOneElsewhere(
 		assert.Equal(t, []neutronfake.Op{neutronfake.OpUpdatePort}, writes)
 	})
 }
+
+func TestAChangeForManyPodsHoldsUpNoNewOne(t *testing.T) {
+	policyScenario(t, func(t *testing.T, h *harness) {
+		h.Neutron.Configure(neutronfake.WithAutoPlug())
+		for i := range 20 {
+			h.pod(fmt.Sprint("db-", i), labelled("app", "db"))
+		}
+		rig.Pass(settle)
+		spec := h.Planner.Conf.Spec
+		spec.Host = "node-1"
+		require.NoError(t, h.Pool.Prewarm(t.Context(), spec, 1))
+		h.Neutron.Inject(neutronfake.OpUpdatePort, neutronfake.Always, neutronfake.Fault{Reply: neutronfake.SlowReply, Delay: 5 * time.Second})
+		h.policy("db", admit("web"))
+		rig.Pass(time.Second)
+		other := h.pod("other")
+		rig.Pass(5 * time.Second) // the one worker would need 40 for the change
+		assert.NotNil(t, h.interfaces(other))
+	})
+}

@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/events"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -43,13 +44,13 @@ type Reconciler struct {
 	// OnRecorded, if set, gets a copy of each record just written. It must not block.
 	OnRecorded func(*v1.PodPort)
 
-	mu     sync.Mutex // guards claims, bySet, extraPorts and wake, but not what a claim holds
+	mu     sync.Mutex // guards claims, bySet, extraPorts and queue, but not what a claim holds
 	claims map[types.UID]*claim
 	// bySet has the claims that keep their ports, by StatefulSet.
 	bySet map[types.UID][]*claim
 	// extraPorts counts, by namespace and owner, the claims on the ports that count against the limit.
 	extraPorts map[string]map[string]int
-	wake       func(types.UID)
+	queue      priorityqueue.PriorityQueue[types.UID]
 	// kept lets one worker at a time work on the pods that keep their ports, since those share leases.
 	kept sync.Mutex
 	// inquiries holds at most one request for a reconcile of the pool.

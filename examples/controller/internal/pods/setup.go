@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -23,7 +24,7 @@ import (
 )
 
 const (
-	// workers only ever wait for the API server.
+	// workers wait for the API server, and briefly for a write to a port.
 	workers    = 16
 	pruneEvery = 5 * time.Minute
 )
@@ -47,6 +48,7 @@ func (r *Reconciler) SetUp(mgr manager.Manager) error {
 		Named("pods").
 		WithOptions(controller.TypedOptions[types.UID]{
 			MaxConcurrentReconciles: workers,
+			UsePriorityQueue:        new(true),
 			ReconciliationTimeout:   time.Minute,
 			RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[types.UID](20*time.Millisecond, 30*time.Second),
 		}).
@@ -64,7 +66,7 @@ func (r *Reconciler) SetUp(mgr manager.Manager) error {
 			DeleteFunc: func(_ context.Context, e event.DeleteEvent, _ queue) { r.recordDeleted(types.UID(e.Object.GetName())) },
 		}).
 		WatchesRawSource(source.TypedFunc[types.UID](func(ctx context.Context, q queue) error {
-			r.start(ctx, q.Add)
+			r.start(ctx, q.(priorityqueue.PriorityQueue[types.UID]))
 			go wait.UntilWithContext(ctx, r.prune, pruneEvery)
 			return nil
 		})).
@@ -72,22 +74,28 @@ func (r *Reconciler) SetUp(mgr manager.Manager) error {
 }
 
 // start visits every claim, since its pod may have gone while nobody was leading.
-func (r *Reconciler) start(ctx context.Context, wake func(types.UID)) {
+func (r *Reconciler) start(ctx context.Context, q priorityqueue.PriorityQueue[types.UID]) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.wake, r.inquiries = wake, make(chan struct{}, 1)
+	r.queue, r.inquiries = q, make(chan struct{}, 1)
 	go r.answerInquiries(ctx)
 	for uid := range r.claims {
-		wake(uid)
+		q.Add(uid)
 	}
 }
 
 // Visit has a pod reconciled soon. It does not block.
-func (r *Reconciler) Visit(uid types.UID) {
+func (r *Reconciler) Visit(uid types.UID) { r.enqueue(uid, 0) }
+
+// VisitLater is Visit after the pods that have news of their own. A change of groups
+// holds a worker for up to two seconds, and a new pod must not queue behind thousands.
+func (r *Reconciler) VisitLater(uid types.UID) { r.enqueue(uid, -1) }
+
+func (r *Reconciler) enqueue(uid types.UID, priority int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.wake != nil {
-		r.wake(uid)
+	if r.queue != nil {
+		r.queue.AddWithOpts(priorityqueue.AddOpts{Priority: &priority}, uid)
 	}
 }
 

@@ -39,6 +39,8 @@ import (
 type Pods interface {
 	// Visit has a pod's groups chosen again. It must not block.
 	Visit(types.UID)
+	// VisitLater is Visit for one of many running pods.
+	VisitLater(types.UID)
 	// Stuck reports whether the last change of a pod's ports failed. No other pod waits for such a one.
 	Stuck(types.UID) bool
 }
@@ -270,7 +272,7 @@ func (e *Enforcer) publish(v *view, live func(types.UID) bool) {
 func (e *Enforcer) RemoveAll(ctx context.Context) error {
 	mark := mark(e.Store.ID)
 	groups, err := inventory.List[*group](ctx, e.Neutron, "security-groups", url.Values{"description": {mark.description()}})
-	if err != nil {
+	if err != nil && e.keeper.reminder.mayExist(ctx) { // else the cloud may have no security groups at all
 		return err
 	}
 	for _, g := range groups {

@@ -170,7 +170,7 @@ func (e *Enforcer) visitPods(s *survey) (rolling bool) {
 			changes = changes || port.Narrowed && c.Configured == nil
 		}
 		if changes || errors.Is(err, ErrFailed) {
-			e.Pods.Visit(port.Pod.UID)
+			e.Pods.VisitLater(port.Pod.UID)
 		}
 		rolling = rolling || changes && !e.Pods.Stuck(port.Pod.UID)
 	}
