@@ -34,7 +34,8 @@ func BenchmarkTraffic(b *testing.B) {
 		seenAsItself := c.awaitAnswer(clients[node], targets["service"][node]+"/from") == clients[node].Status.PodIP
 		require.Equal(b, node == "node-2", seenAsItself, "which release runs on "+node)
 	}
-	for _, way := range []string{"service", "direct"} {
+	// In this order, so that direct calls do not meet what thousands of calls to the Service have left in conntrack.
+	for _, way := range []string{"direct", "service"} {
 		for _, load := range []struct{ name, verb, path string }{{"bytes", "pull", "/bulk"}, {"connections", "dial", "/from"}} {
 			b.Run(way+"/"+load.name, func(b *testing.B) {
 				rates, turns := map[string][]float64{}, slices.Clone(nodes)

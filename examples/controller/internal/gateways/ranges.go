@@ -92,15 +92,16 @@ func (r *Reconciler) addressesOnNICs(node *corev1.Node) (found []netip.Prefix) {
 	if host, _ := r.Planner.Host(node); host == node.Name {
 		kinds = append(kinds, corev1.NodeExternalIP)
 	}
-	for _, address := range addressesOf(node, kinds...) {
+	for _, address := range r.addressesOf(node, kinds...) {
 		found = append(found, alone(address))
 	}
 	return found
 }
 
-func addressesOf(node *corev1.Node, kinds ...corev1.NodeAddressType) (found []netip.Addr) {
+func (r *Reconciler) addressesOf(node *corev1.Node, kinds ...corev1.NodeAddressType) (found []netip.Addr) {
 	for _, entry := range node.Status.Addresses {
-		if address, err := netip.ParseAddr(entry.Address); err == nil && slices.Contains(kinds, entry.Type) {
+		address, err := netip.ParseAddr(entry.Address)
+		if err == nil && slices.Contains(kinds, entry.Type) && (entry.Type == corev1.NodeExternalIP || r.Planner.OwnsAddress(node, address.Unmap())) {
 			found = append(found, address.Unmap())
 		}
 	}

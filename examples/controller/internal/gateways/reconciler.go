@@ -92,7 +92,7 @@ func (r *Reconciler) provide(ctx context.Context, node *corev1.Node, record *v1.
 	if err != nil {
 		return err
 	}
-	ranges, addresses := r.ranges.Load(), addressesOf(node, corev1.NodeInternalIP, corev1.NodeExternalIP)
+	ranges, addresses := r.ranges.Load(), r.addressesOf(node, corev1.NodeInternalIP, corev1.NodeExternalIP)
 	residents, err := r.residents(ctx, node.Name, addresses)
 	if err != nil {
 		return err

@@ -166,6 +166,18 @@ func TestAVMsPortIsASubport(t *testing.T) {
 	})
 }
 
+func TestSubportsThatAVMListsAreNotItsAddresses(t *testing.T) {
+	scenario(t, func(t *testing.T, h *harness) {
+		node, vm := h.VMNode("vm-1")
+		before := h.record("vm-1")
+		subport := h.onlyPort("vm-1").FixedIPs[0].Address.String()
+		node.Status.Addresses = append(node.Status.Addresses, corev1.NodeAddress{Type: corev1.NodeInternalIP, Address: subport})
+		require.NoError(t, h.API.Status().Update(t.Context(), node))
+		assert.Equal(t, []string{vm.IP.String()}, before.Addresses)
+		assert.Equal(t, before, h.record("vm-1"))
+	})
+}
+
 func TestANewLeaderKeepsThePortAndAppliesNewSettings(t *testing.T) {
 	scenario(t, func(t *testing.T, h *harness) {
 		before := h.onlyPort("node-1")

@@ -93,6 +93,17 @@ func (p *Planner) Located(node *corev1.Node) bool {
 	return !p.isVM(node) || p.trunks.hostOf(node) != ""
 }
 
+// OwnsAddress reports whether an internal address that a node lists is its own, from memory. A cloud provider
+// lists a VM's subports too, so only the first address and those of the trunk's parent count there.
+func (p *Planner) OwnsAddress(node *corev1.Node, address netip.Addr) bool {
+	if !p.isVM(node) || slices.Index(addressesOf(node), address) == 0 {
+		return true
+	}
+	p.trunks.mu.Lock()
+	defer p.trunks.mu.Unlock()
+	return slices.Contains(p.trunks.parents[trunkKey(node)].addresses, address)
+}
+
 // knownTrunks remembers a VM's parent port for as long as its node lists an address of it.
 // The node's other addresses come and go: a cloud provider lists every subport among them.
 type knownTrunks struct {
