@@ -70,6 +70,13 @@ func (w *world) rollFault(write bool) *neutronfake.Fault {
 	case d.chance(0.03):
 		w.weather.downUntil = time.Now().Add(d.upTo(5 * time.Second))
 		return nil
+	}
+	return randomFault(d, longestDelay)
+}
+
+// randomFault takes effect within longestDelay, or never.
+func randomFault(d dice, longestDelay time.Duration) *neutronfake.Fault {
+	switch {
 	case d.chance(0.2):
 		// These two promise that nothing was done.
 		return &neutronfake.Fault{

@@ -20,38 +20,55 @@ const quickSeeds = 30
 var (
 	seeds     = flag.Uint64("seeds", quickSeeds, "how many seeds to run")
 	firstSeed = flag.Uint64("seed", 1, "the first seed")
-	keepGoing = flag.Bool("keep-going", false, "run the remaining seeds after one has failed")
+	keepGoing = flag.Bool("keep-going", false, "run the remaining seeds after one has failed, and print traces only with -v")
 )
 
 func TestGuaranteesHoldUnderFaults(t *testing.T) {
+	runSeeds(t, func(seed uint64) (fmt.Stringer, func(*testing.T, *trace)) {
+		s := newScenario(seed)
+		return s, func(t *testing.T, tr *trace) { newWorld(t, s, tr).run() }
+	}, "leases", "leases of a used port", "kills", "faults", "late writes", "ports soiled", "pairs", "refusals checked")
+}
+
+func TestFeaturesAreSafeTogetherUnderTheDefaults(t *testing.T) {
+	runSeeds(t, func(seed uint64) (fmt.Stringer, func(*testing.T, *trace)) {
+		m := newMix(seed)
+		return m, func(t *testing.T, tr *trace) { newCluster(t, m, tr).run() }
+	}, "leases", "restarts", "overlaps", "faults", "binds", "binds refused", "regroupings", "servers", "macvlan leases")
+}
+
+// A plan turns a seed into its scenario, and the function that runs it.
+type plan func(seed uint64) (fmt.Stringer, func(*testing.T, *trace))
+
+// runSeeds also fails if the runs together never came to one of the expected things.
+func runSeeds(t *testing.T, p plan, expected ...string) {
 	// A panic in the engine ends the process, so its traceback has to name the seed.
 	t.Setenv("GODEBUG", "tracebacklabels=1")
 	total := tally{}
 	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
-		trace := simulate(t, seed)
+		trace := simulate(t, seed, p)
 		total.add(trace.tally)
 		if trace.violation == "" {
 			continue
 		}
-		t.Errorf("seed %d broke a guarantee: %s\n%s\nThe seed fixes the choices but not the scheduling, so repeat it:\n"+
-			"go test ./internal/simulation -seed %[1]d -seeds 1 -count 200 -failfast", seed, trace.verdict(), trace)
-		if !*keepGoing {
-			return
+		if t.Errorf("seed %d broke a guarantee: %s", seed, trace.verdict()); !*keepGoing {
+			t.Fatalf("%s\nThe seed fixes the choices but not the scheduling, so repeat it:\n"+
+				"go test ./internal/simulation -run %s -seed %d -seeds 1 -count 200 -failfast", trace, t.Name(), seed)
+		} else if testing.Verbose() {
+			t.Log(trace)
 		}
 	}
 	for _, what := range slices.Sorted(maps.Keys(total)) {
 		t.Logf("%9d %s", total[what], what)
 	}
-	if *seeds >= quickSeeds {
-		for _, what := range []string{"leases", "leases of a used port", "kills", "faults", "late writes", "ports soiled", "pairs", "refusals checked"} {
-			assert.Positive(t, total[what], "the simulation has gone idle: it had no %s", what)
-		}
+	for _, what := range expected {
+		assert.True(t, total[what] > 0 || *seeds < quickSeeds, "the simulation has gone idle: it had no %s", what)
 	}
 }
 
-func simulate(t *testing.T, seed uint64) (tr *trace) {
-	s := newScenario(seed)
-	tr = newTrace(s)
+func simulate(t *testing.T, seed uint64, p plan) (tr *trace) {
+	scenario, run := p(seed)
+	tr = newTrace(scenario)
 	defer func() {
 		// synctest panics if goroutines are left when the bubble's first one ends.
 		if cause := recover(); cause != nil {
@@ -60,7 +77,7 @@ func simulate(t *testing.T, seed uint64) (tr *trace) {
 		}
 	}()
 	pprof.Do(t.Context(), pprof.Labels("seed", strconv.FormatUint(seed, 10)), func(context.Context) {
-		synctest.Test(t, func(t *testing.T) { newWorld(t, s, tr).run() })
+		synctest.Test(t, func(t *testing.T) { run(t, tr) })
 	})
 	return tr
 }
@@ -91,6 +108,12 @@ const (
 	wrongError      breach = "unexpected error"
 	stuckWaiter     breach = "stuck waiter"
 	runaway         breach = "runaway requests"
+	changedUnderPod breach = "changed under its pod"
+	serverHarmed    breach = "server's port harmed"
+	unrepaired      breach = "damage stays"
+	needsOperator   breach = "needs an operator"
+	brokenPromise   breach = "calls raced"
+	churn           breach = "churn"
 	leakedGoroutine breach = "leaked goroutine"
 )
 

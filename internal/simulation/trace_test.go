@@ -13,7 +13,7 @@ import (
 // trace is the story of one seed up to its first violation. Few are ever read,
 // so lines are formatted only when it is printed.
 type trace struct {
-	scenario scenario
+	scenario fmt.Stringer
 
 	mu        sync.Mutex
 	lines     []line
@@ -31,7 +31,7 @@ type line struct {
 // epoch is where the clock of every synctest bubble starts.
 var epoch = time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)
 
-func newTrace(s scenario) *trace {
+func newTrace(s fmt.Stringer) *trace {
 	return &trace{scenario: s, names: map[string]string{}, tally: tally{}}
 }
 
