@@ -45,6 +45,21 @@ func (im *importer) followName(c *claim, seen *Observation) {
 	im.takeName(seen, &comparison{})
 }
 
+// settleDispute gives an owner the one port that still has its name. The listing that showed it on several may have lagged.
+func (im *importer) settleDispute(seen *Observation, shown listing) {
+	c := im.claims[seen.Name]
+	if c == nil || c.port != nil || !c.isHeld() || !c.involves(seen.Port.ID) {
+		return
+	}
+	if !slices.ContainsFunc(c.disputed, func(p *port) bool {
+		other := shown.byID[p.ID]
+		return p.ID != seen.Port.ID && p.state != gone && (other == nil || other.Name == c.owner)
+	}) {
+		im.supersede(c, "")
+		im.give(Holding{Owner: seen.Name, PortID: seen.Port.ID}, seen, nil, &comparison{})
+	}
+}
+
 var errReadsLag = errors.New("Neutron's reads do not show the port's name yet") //nolint:staticcheck // It begins with a name.
 
 // findEarlierLease follows the naming of a new owner's port, and looks for another port

@@ -108,7 +108,11 @@ func (im *importer) isNews(h Holding, r *record) bool {
 func (im *importer) give(h Holding, seen *Observation, r *record, found *comparison) {
 	holder, c := im.holderOf(h.PortID), im.claims[h.Owner]
 	isOutdated := func(c *claim) bool {
-		return r != nil && c.isHeld() && c.restored && c.port != nil && !r.lists(c.owner, c.port.ID)
+		if !c.isHeld() || !c.restored || c.port == nil {
+			return false
+		}
+		// A lagging listing may have shown the name on a port that was deleted by then.
+		return r == nil && c.port.state == gone && c.port.ID != h.PortID || r != nil && !r.lists(c.owner, c.port.ID)
 	}
 	known := im.ports[h.PortID]
 	switch {

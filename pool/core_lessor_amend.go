@@ -72,7 +72,7 @@ func (l *lessor) isUnsettled(c *claim) bool { return l.mayBeOutdated(c) && !c.re
 func (l *lessor) readAgain(c *claim, f *future) operation {
 	var seen *Observation
 	return l.sleepUntil(f, l.leasesSettle()).then(l.retry(f, f.delayed, l.find(c.port.handle(), f.values, &seen))).then(func(done func(error)) {
-		if c.reread = true; seen != nil && l.mayBeOutdated(c) {
+		if c.reread = true; seen != nil && seen.Defect == nil && l.mayBeOutdated(c) {
 			l.catchUp(c, seen)
 		}
 		done(l.checkHeld(c))

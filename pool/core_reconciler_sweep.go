@@ -317,6 +317,8 @@ func (s *sweep) check(p *port, seen *Observation) {
 		s.checkIdle(p, seen)
 	case p.state == deleting && !s.dry && seen.Port.isInVM():
 		s.observe(p, seen) // an attach that landed late may have put it on a trunk
+	case p.state == setAside && p.claimants == 1 && !s.dry && s.namesAreRecord():
+		s.importer.settleDispute(seen, s.shown)
 	case p.state == setAside && p.needsVerifying():
 		s.found(ActionSetAside, seen.Handle, "", "a pod may be using it, though no owner is known")
 	}

@@ -72,8 +72,8 @@ func repeatListFlags(args []string) []string {
 func (s *scope) expand(status pooladmin.Status) error {
 	var projects, networks, subnets, groups []string
 	for _, p := range status.Pools {
-		projects, networks = append(projects, p.Spec.ProjectID), append(networks, p.Spec.NetworkID)
-		subnets, groups = append(subnets, p.Spec.SubnetIDs...), append(groups, p.Spec.SecurityGroupIDs...)
+		projects, networks = append(projects, p.ProjectID), append(networks, p.NetworkID)
+		subnets, groups = append(subnets, p.SubnetIDs...), append(groups, p.SecurityGroupIDs...)
 	}
 	problems := []error{expandID(&s.project, projects), expandID(&s.network, networks)}
 	for i := range s.subnets {
@@ -105,7 +105,7 @@ func expandID(id *string, known []string) error {
 // checkMatches fails if the flags, or one of their hosts, match no pool of a narrowed status.
 func (s *scope) checkMatches(status pooladmin.Status) error {
 	for _, host := range s.hosts {
-		if !slices.ContainsFunc(status.Pools, func(p pooladmin.Pool) bool { return p.Spec.Host == host }) {
+		if !slices.ContainsFunc(status.Pools, func(p pooladmin.Pool) bool { return p.Host == host }) {
 			return fmt.Errorf("no pool of host %q matches", host)
 		}
 	}
