@@ -2,6 +2,7 @@ package pooltest
 
 import (
 	"errors"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -169,4 +170,15 @@ func routeAgreesWithResolve(t *testing.T, s *session) {
 	driver, err := s.can.Dispatcher.DriverFor(s.ctx, s.Spec.Host)
 	require.NoError(t, err)
 	assert.Equal(t, s.target.Driver, driver)
+
+	several, ok := s.can.Dispatcher.(interface{ Drivers() []string })
+	if !ok {
+		return
+	}
+	require.Contains(t, several.Drivers(), driver)
+	made := ids(s.ports(1))
+	for _, name := range several.Drivers() {
+		listed := ids(s.list(pool.Query{MarkID: s.id, Driver: name}))
+		assert.Equal(t, name == driver, slices.Equal(made, listed), "the ports of the driver %s are %q", name, listed)
+	}
 }

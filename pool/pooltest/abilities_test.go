@@ -52,6 +52,11 @@ type misroutes struct{ wrapper }
 func (misroutes) DriverFor(context.Context, string) (string, error) { return "other", nil }
 func (misroutes) Pooled(string) bool                                { return true }
 
+type omitsADriver struct{ misroutes }
+
+func (omitsADriver) DriverFor(context.Context, string) (string, error) { return nested.Name, nil }
+func (omitsADriver) Drivers() []string                                 { return nil }
+
 type editsPages struct {
 	wrapper
 	edit func(pool.PageQuery, *pool.Page)
@@ -84,13 +89,14 @@ type brokenAbility struct {
 
 func brokenAbilities(w wrapper, subnetID string) map[string]brokenAbility {
 	return map[string]brokenAbility{
-		"Attacher":       {"AttachMayBeRepeated", attachesNothing{w}},
-		"Binder":         {"BindMovesTheSamePort", movesNothing{w}},
-		"AddressCounter": {"FreeAddressesAreCountedAfresh", countsOnce{w, subnetID}},
-		"Surveyor":       {"SurveyAnswersForEachHost", reachesAll{w}},
-		"Dispatcher":     {"RouteAgreesWithResolve", misroutes{w}},
-		"Pager, empty":   {"PagesHoldEveryPort", editsPages{w, func(_ pool.PageQuery, p *pool.Page) { *p = pool.Page{} }}},
-		"Pager, short":   {"PagesHoldEveryPort", editsPages{w, func(_ pool.PageQuery, p *pool.Page) { p.Next = "" }}},
+		"Attacher":            {"AttachMayBeRepeated", attachesNothing{w}},
+		"Binder":              {"BindMovesTheSamePort", movesNothing{w}},
+		"AddressCounter":      {"FreeAddressesAreCountedAfresh", countsOnce{w, subnetID}},
+		"Surveyor":            {"SurveyAnswersForEachHost", reachesAll{w}},
+		"Dispatcher":          {"RouteAgreesWithResolve", misroutes{w}},
+		"Dispatcher, drivers": {"RouteAgreesWithResolve", omitsADriver{misroutes{w}}},
+		"Pager, empty":        {"PagesHoldEveryPort", editsPages{w, func(_ pool.PageQuery, p *pool.Page) { *p = pool.Page{} }}},
+		"Pager, short":        {"PagesHoldEveryPort", editsPages{w, func(_ pool.PageQuery, p *pool.Page) { p.Next = "" }}},
 		"Pager, too narrow": {"PagesHoldEveryPort", editsPages{w, func(q pool.PageQuery, p *pool.Page) {
 			if q.MadeFor != nil {
 				p.Ports = nil
