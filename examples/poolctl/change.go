@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/google/uuid"
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
@@ -54,15 +55,11 @@ func (t *tool) freeCommand() *cobra.Command {
 			"Their leased ports keep working, and are deleted when they are released.",
 		Args: cobra.NoArgs,
 		RunE: t.action(func(ctx context.Context, _ []string) error {
-			status, err := t.status(ctx, &s)
-			if err != nil {
+			if err := t.findPools(ctx, &s); err != nil {
 				return err
 			}
 			selectors, err := s.selectors()
 			if err != nil {
-				return err
-			}
-			if err := s.checkMatches(status); err != nil {
 				return err
 			}
 			return t.change(ctx, &s, func() error {
@@ -76,6 +73,23 @@ func (t *tool) freeCommand() *cobra.Command {
 	}
 	s.addFlags(cmd)
 	return cmd
+}
+
+// findPools expands a scope's short ids, and fails if it matches no pool. A whole id
+// of a group need not match, since released ports keep groups that their pool lacks.
+func (t *tool) findPools(ctx context.Context, s *scope) error {
+	if groups := s.groups; len(groups) == 1 && uuid.Validate(groups[0]) == nil {
+		s.groups = nil
+		defer func() { s.groups = groups }()
+	}
+	if _, err := s.selectors(); err != nil {
+		return err
+	}
+	status, err := t.status(ctx, s)
+	if err != nil {
+		return err
+	}
+	return s.checkMatches(status)
 }
 
 func (t *tool) reconcileCommand() *cobra.Command {

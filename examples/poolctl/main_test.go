@@ -228,6 +228,9 @@ func TestFreeTakesTheIDsThatListPrintsAndFailsIfNothingMatches(t *testing.T) {
 	network, group := f.spec.NetworkID[:shortID], f.spec.SecurityGroupIDs[0][:shortID]
 	require.Contains(t, f.succeed("list"), network)
 	f.succeed("free", "--network", network, "--sg", group)
+	assert.Empty(t, f.podPorts()[0].SecurityGroupIDs)
+	f.succeed("free", "--sg", f.spec.SecurityGroupIDs[0])
+	f.succeed("free", "--network", network)
 	assert.Empty(t, f.podPorts())
 }
 
