@@ -78,3 +78,19 @@ func TestLiveMemberIsToldWhichRightItLacks(t *testing.T) {
 	c := livetest.New(t)
 	checkMemberIsRefused(t, c.Admin, c.Member(), pool.Spec{Host: c.Host(0), NetworkID: c.Network("10.65.0.0/24").ID})
 }
+
+func TestLiveAMoveToAnotherSegmentIsUndoneWithItsAddress(t *testing.T) {
+	t.Parallel()
+	c := livetest.New(t)
+	b := newBackend(t, c.Admin)
+	network := c.RoutedNetwork("10.1.0.0/24", "10.2.0.0/24")
+	was := create(t, b, resolve(t, b, pool.Spec{Host: c.Host(0), NetworkID: network.ID}), 1)[0]
+	moved, err := b.Bind(t.Context(), was.Handle, to(c.Host(1)))
+	require.NoError(t, err)
+	require.NotEqual(t, was.Port.Addresses, moved.Port.Addresses)
+
+	back, err := b.Bind(t.Context(), moved.Handle, pool.Move{Placement: pool.Placement{Host: c.Host(0)}, Restore: &was.Port})
+	require.NoError(t, err)
+	require.NoError(t, back.Defect)
+	require.Equal(t, was.Port.Addresses, back.Port.Addresses)
+}
