@@ -27,7 +27,9 @@ type inheritedPorts struct {
 	probation time.Time
 	// seconded is when Prune's list first agreed with the record.
 	seconded time.Time
-	failing  bool
+	// noneLived says that both were once empty, so all owners since then are new.
+	noneLived bool
+	failing   bool
 }
 
 type verifyStage uint8

@@ -67,13 +67,14 @@ func (g *guard) reviewUnlisted() {
 // noteLiveOwners takes Prune's list as a second opinion on the record. If that had lost its
 // entries, the list would have many owners whose leases were not restored from it.
 func (g *guard) noteLiveOwners(owners []string) {
-	restored := 0
+	in, accounted := &g.inherited, 0
+	in.noneLived = in.noneLived || len(owners)+len(g.claims) == 0
 	for _, owner := range owners {
-		if c := g.claims[owner]; c != nil && c.restored {
-			restored++
+		if c := g.claims[owner]; c != nil && (c.restored || in.noneLived) {
+			accounted++
 		}
 	}
-	if in := &g.inherited; restored > 0 && len(owners)-restored < massLoss && in.seconded.IsZero() {
+	if accounted > 0 && len(owners)-accounted < massLoss && in.seconded.IsZero() {
 		in.seconded = g.now
 	}
 }

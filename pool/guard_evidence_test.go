@@ -1,8 +1,11 @@
 package pool_test
 
 import (
+	"context"
 	"fmt"
+	"maps"
 	"net/http"
+	"slices"
 	"testing"
 	"time"
 
@@ -144,5 +147,26 @@ func TestPruneKeepsAPluggedPortThatIsInDispute(t *testing.T) {
 		assert.Empty(t, r.prune())
 		r.pass(time.Minute)
 		assert.True(t, r.exists(pod.Port.ID), "plugged port deleted")
+	})
+}
+
+func TestBrakeOfARestartWithNoPodLiftsOnceNewPodsRun(t *testing.T) {
+	onVM(t, func(t *testing.T, r *rig) {
+		r.useStore()
+		r.cfg.Live = func(context.Context) ([]string, error) {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			return slices.Collect(maps.Keys(r.store)), nil
+		}
+		r.start()
+		r.prewarm(r.spec, 40)
+		r.restart()
+		r.pass(time.Hour)
+		require.Error(t, r.Stats().BrakeErr, "two empty answers are no evidence")
+
+		r.runPods("pod", 1)
+		r.pass(30 * time.Minute)
+		assert.NoError(t, r.Stats().BrakeErr)
+		r.assertNoLeak()
 	})
 }
