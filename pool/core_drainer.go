@@ -217,10 +217,12 @@ func (dr *drainer) check(d *drain) {
 func (d *drain) dropStripped() {
 	d.ports = slices.DeleteFunc(d.ports, func(p *port) bool {
 		stripped := p.pins == 0 && !p.writes.IsTainted() && !p.writes.Differs(portstate.Groups) && !d.sel.Matches(*p.spec)
-		if stripped {
+		// A pool that was asked for again has its group rightly.
+		askedAgain := !p.home.retired && p.state != deleting && d.sel.Matches(*p.home.spec)
+		if stripped || askedAgain {
 			delete(d.awaited, p)
 		}
-		return stripped
+		return stripped || askedAgain
 	})
 }
 

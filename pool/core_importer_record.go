@@ -156,7 +156,9 @@ func (im *importer) supersede(c *claim, portID string) {
 
 func (im *importer) restore(h Holding, seen *Observation, found *comparison) {
 	c := &claim{owner: h.Owner, granted: true, restored: true, listed: !im.namesAreRecord()}
-	c.justNamed = im.namesAreRecord() && im.phase != PhaseRunning && seen != nil && seen.Age < min(secondLook, im.cfg.CoolDown)
+	if im.namesAreRecord() && seen != nil && seen.Age < min(secondLook, im.cfg.CoolDown) {
+		c.namedAt = im.now.UnixNano()
+	}
 	im.claims[c.owner] = c
 	p := im.ports[h.PortID]
 	switch {

@@ -28,8 +28,8 @@ type claim struct {
 	reread bool
 	// regrouped says that its owner has told this Manager which groups it wants.
 	regrouped bool
-	// justNamed says that its name was so new that the Manager before may have been about to withdraw it.
-	justNamed bool
+	// namedAt is set, in Unix nanoseconds, if its name was found so new that another Manager may be about to withdraw it.
+	namedAt int64
 	// listed says that Config.Held has listed it, and unused that no caller was given it.
 	listed, unused bool
 	ending         ending
@@ -193,6 +193,20 @@ func (l *ledger) forget(c *claim) {
 	if l.releasedSince != nil && c.granted && c.ending != byRecord {
 		l.releasedSince[c.owner] = l.tick()
 	}
+}
+
+// onceKnown calls then when all owners are known, or no name of theirs can turn up any more.
+func (l *ledger) onceKnown(f *future, owners []string, then func()) {
+	if !l.namesInDoubt || !slices.ContainsFunc(owners, func(owner string) bool { return l.claims[owner] == nil }) {
+		then()
+		return
+	}
+	l.reconcileBy(l.now.Add(secondLook))
+	l.sleepUntil(f, l.now.Add(secondLook/4))(func(err error) {
+		if err == nil {
+			l.onceKnown(f, owners, then)
+		}
+	})
 }
 
 // heldBy returns the claim of an owner that has a port.

@@ -38,7 +38,7 @@ func (l *lessor) repeat(c *claim, q *question) answer {
 	}
 	filter, known := l.filterFor(&q.req, q.asked, p)
 	c.regrouped = c.regrouped || known && !req.filter().isDefault() && p.hasGroups(filter)
-	mayBeWithdrawn := c.justNamed && l.namesInDoubt
+	mayBeWithdrawn := c.namedAt != 0 && l.namesInDoubt
 	if known && !hostUnknown && !req.Verify && !mayBeWithdrawn && p.hasGroups(filter) && c.hasAttributes(req.Attributes) && c.contradictedUntil().IsZero() {
 		return answer{lease: c.lease()}
 	}
@@ -47,7 +47,7 @@ func (l *lessor) repeat(c *claim, q *question) answer {
 	l.outliveStep(a)
 	work := operation(nothing)
 	if mayBeWithdrawn {
-		work = l.sleepUntil(&a.future, l.started.Add(time.Second)).then(l.persist(a, l.confirmName(a)))
+		work = l.sleepUntil(&a.future, time.Unix(0, c.namedAt).Add(time.Second)).then(l.persist(a, l.confirmName(a)))
 	}
 	if req.Verify {
 		work = work.then(l.persist(a, l.verifyLease(a)))
@@ -132,7 +132,7 @@ func (l *lessor) confirmName(a *pendingAcquire) operation {
 			l.dismiss(c, nil)
 			done(errAbandoned)
 		default:
-			c.justNamed = false
+			c.namedAt = 0
 			done(nil)
 		}
 	})
@@ -226,16 +226,18 @@ func (l *lessor) amendment(c *claim, wr write, change Change, filter Filter, att
 // amend runs work on an owner's port, after the earlier writes to it.
 func (l *lessor) amend(owner string, values contextValues, work func(*claim, *future) operation) *result[Lease] {
 	r := &result[Lease]{future: future{values: values}}
-	c, err := l.heldBy(owner)
-	if err != nil {
-		l.finish(&r.future, err)
-		return r
-	}
-	l.writeForGood(c, &r.future, work(c, &r.future), func(err error) {
-		if !r.done {
-			r.value = c.lease()
+	l.onceKnown(&r.future, []string{owner}, func() {
+		c, err := l.heldBy(owner)
+		if err != nil {
 			l.finish(&r.future, err)
+			return
 		}
+		l.writeForGood(c, &r.future, work(c, &r.future), func(err error) {
+			if !r.done {
+				r.value = c.lease()
+				l.finish(&r.future, err)
+			}
+		})
 	})
 	return r
 }

@@ -107,11 +107,14 @@ func (l *lessor) unname(c *claim) operation {
 		wr := write{port: c.port, class: sched.Cleanup, values: c.releasing.values, check: func() error {
 			// The filler would evict it at once, so renaming it would only hold up the next pod.
 			evictable := l.quotaIsPressed(c.port.home) && l.total[cooling] > 0
-			if evictable || !c.port.isReusable() || c.ending == byOwner && l.hasStockResting(c.port.home) {
+			if c.port.writes.IsTainted() || c.granted && (evictable || !c.port.isReusable() || c.ending == byOwner && l.hasStockResting(c.port.home)) {
 				return errNotReusable
 			}
 			return nil
 		}}
+		if !c.granted {
+			wr.class = sched.Interactive // before a successor takes the name for a lease
+		}
 		if err := wr.check(); err != nil {
 			done(err)
 			return

@@ -74,16 +74,21 @@ func pollEvery(newest time.Duration) time.Duration {
 
 func (w *watcher) waitActive(owners []string) *future {
 	wait := &activeWait{}
+	w.onceKnown(&wait.future, owners, func() { w.await(wait, owners) })
+	return &wait.future
+}
+
+func (w *watcher) await(wait *activeWait, owners []string) {
 	for _, owner := range owners {
 		c, err := w.heldBy(owner)
 		if err != nil {
 			w.finish(&wait.future, err)
-			return &wait.future
+			return
 		}
 		wait.claims = append(wait.claims, c)
 	}
 	if w.check(wait); wait.done {
-		return &wait.future
+		return
 	}
 	awaited := slices.Clone(wait.claims)
 	for _, c := range awaited {
@@ -102,7 +107,6 @@ func (w *watcher) waitActive(owners []string) *future {
 		down := wait.claims[0]
 		return withCause(fmt.Errorf("port %s of %q is DOWN", down.port.ID, down.owner), w.lastErr)
 	}
-	return &wait.future
 }
 
 func (w *watcher) claimChanged(c *claim) {

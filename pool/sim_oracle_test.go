@@ -78,6 +78,9 @@ func (p *pod) checkError(err error) {
 	if p.PortID != "" || p.Verify && len(p.hosts) > 1 {
 		allowed = append(allowed, ErrConflict) // an earlier status or binding may linger
 	}
+	if p.storm && !p.held && p.lag > 0 && p.kills > 0 && p.nested && p.Host == "" {
+		allowed = append(allowed, ErrBinding) // until its name shows, it is a new owner that names no VM
+	}
 	if p.intruder {
 		allowed = append(allowed, ErrPortGone, ErrBinding)
 	}

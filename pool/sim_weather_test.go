@@ -57,12 +57,13 @@ func (p *process) run(j *job) {
 }
 
 // restart has the successor wait for the late writes of its predecessor. It waits for
-// lagging reads only if they lag by more than a cool-down, or the record is a store.
+// lagging reads too, except where the guarantees say that the names withstand them.
 func (p *process) restart() {
 	if p.dead {
 		return
 	}
-	if p.kill(); p.held || p.lag >= p.config.CoolDown {
+	showsAPort := p.cloud.has(func(port *simPort) bool { return len(p.cloud.read(nil, port)) > 0 })
+	if p.kill(); p.held || p.lag >= p.config.CoolDown || p.lag > 0 && (!showsAPort || p.core.namesInDoubt || p.core.phase != PhaseRunning) {
 		p.boot(simCallTimeout + p.lag)
 	} else if p.faultRate > 0 {
 		p.boot(longestDelay)
