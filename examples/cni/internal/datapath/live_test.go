@@ -24,12 +24,12 @@ import (
 // site is one node and its pods. It needs root and nft, but no cloud: a bridge
 // stands in for Neutron, and a rule for kube-proxy, with a Service 10.96.0.N for the pod 10.0.0.N.
 type site struct {
-	t              *testing.T
+	t              testing.TB
 	fabric, onNode ns.NetNS
 	node           Node
 }
 
-func newSite(t *testing.T) *site {
+func newSite(t testing.TB) *site {
 	s := &site{t: t, fabric: testns.New(t), onNode: testns.New(t)}
 	s.sh(s.fabric, "ip link add fabric up type bridge")
 	s.plug(s.onNode, "ppgw0", 254)
@@ -165,6 +165,18 @@ func TestLiveLinksCarryNoOtherSourceToTheNode(t *testing.T) {
 	_, first, err := server.ReadFromUDPAddrPort(make([]byte, 1))
 	require.NoError(t, err)
 	assert.Equal(t, "10.0.0.1", first.Addr().String())
+}
+
+func TestLiveLinksNodeReachesOtherSubnetsThroughItsRouter(t *testing.T) {
+	s := newSite(t)
+	s.sh(s.fabric, "ip link set lo up; ip address add 10.0.0.253/24 dev fabric; ip address add 10.1.0.5/32 dev lo")
+	s.node.Gateways[0].Addresses[0].Gateway, s.node.PodSubnets = address("10.0.0.253"), prefixes("10.0.0.0/24", "10.1.0.0/24")
+	s.route()
+	testns.AssertTCP(t, s.onNode, s.fabric, "10.1.0.5")
+
+	s.node.PodSubnets = s.node.PodSubnets[:1]
+	s.route()
+	assert.NotContains(t, s.sh(s.onNode, "ip route"), "10.1.0.0")
 }
 
 func TestLiveLinksLeaveNothingBehind(t *testing.T) {
