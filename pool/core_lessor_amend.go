@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/portpool/portpool/pool/internal/portstate"
 	"github.com/portpool/portpool/pool/internal/sched"
 )
 
@@ -72,7 +73,8 @@ func (l *lessor) isUnsettled(c *claim) bool { return l.mayBeOutdated(c) && !c.re
 func (l *lessor) readAgain(c *claim, f *future) operation {
 	var seen *Observation
 	return l.sleepUntil(f, l.leasesSettle()).then(l.retry(f, f.delayed, l.find(c.port.handle(), f.values, &seen))).then(func(done func(error)) {
-		if c.reread = true; seen != nil && seen.Defect == nil && l.mayBeOutdated(c) {
+		// The listing that ends the doubt passes over a port that is pinned, as this one is.
+		if c.reread = true; seen != nil && seen.Defect == nil && c.hasPort() && !c.port.writes.Differs(portstate.Host) && !c.port.writes.MayChange(portstate.Host) {
 			l.catchUp(c, seen)
 		}
 		done(l.checkHeld(c))
@@ -95,7 +97,7 @@ func (l *lessor) verifyLease(a *pendingAcquire) operation {
 		switch {
 		case seen == nil:
 			done(l.missLease(a.claim))
-		case l.mayLag(p, l.now) && l.isBadNews(a.claim, seen):
+		case l.mayLag(p, l.now) && (seen.Detached || l.isBadNews(a.claim, seen)):
 			done(fmt.Errorf("port %s is not shown as it was just placed", p.ID))
 		case seen.Defect != nil:
 			done(seen.Defect)
