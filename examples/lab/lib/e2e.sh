@@ -67,8 +67,8 @@ cmd_e2e() {
   need_kubelets
   case $1 in
     conformance) choice=(--label-filter 'Conformance && sig-network') ;;
-    # These allow some 20 s for a policy, which more at once would take from Neutron on a small machine.
-    netpol) choice=(--procs 2 --focus-file e2e/network/netpol/ --skip SCTPConnectivity) ;;
+    # These allow some 20 s for a policy, which a second test would take from Neutron on a small machine.
+    netpol) choice=(--procs 1 --focus-file e2e/network/netpol/ --skip SCTPConnectivity) ;;
     *) die "the suites are conformance and netpol, not $1" ;;
   esac
   command -v go >/dev/null || die "e2e needs Go"
