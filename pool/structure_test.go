@@ -103,14 +103,14 @@ func trespasses(t *testing.T, extra string) (found []string) {
 
 	// Any part may write to the ledger's entries, but not to what says where a port is in its life.
 	ledgersOwn := map[types.Object]bool{}
-	for _, name := range strings.Fields("state home prev next pins revision life trust presence writes") {
+	for name := range strings.FieldsSeq("state home prev next pins revision life trust presence writes") {
 		field, _, _ := types.LookupFieldOrMethod(pkg.Scope().Lookup("port").Type(), true, pkg, name)
 		require.NotNil(t, field, name)
 		ledgersOwn[field] = true
 	}
 	// These are arguments and results, which belong to whoever holds them.
 	passedAround := map[types.Object]bool{}
-	for _, name := range strings.Fields("question answer write comparison") {
+	for name := range strings.FieldsSeq("question answer write comparison") {
 		for field := range pkg.Scope().Lookup(name).Type().Underlying().(*types.Struct).Fields() {
 			passedAround[field] = true
 		}

@@ -129,7 +129,7 @@ func TestRestartOnALaggingReplicaKeepsEveryLeaseAndRelease(t *testing.T) {
 }
 
 func TestSuccessorHandsOutNoPortWhoseDeleteIsUnderWay(t *testing.T) {
-	inEachMode(t, func(t *testing.T, r *rig) {
+	inEachMode(t, func(_ *testing.T, r *rig) {
 		r.start()
 		r.prewarm(r.spec, 3)
 		r.pass(time.Minute)
