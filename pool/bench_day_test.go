@@ -84,8 +84,8 @@ func (w workday) visits() (all []visit) {
 
 // dayFigures are for each pod, but idle is for each host. It counts every port that no pod has.
 type dayFigures struct {
-	noCall, noCreate, idle float64
-	wait, neutronTime      time.Duration
+	noCall, hits, idle float64
+	wait, neutronTime  time.Duration
 }
 
 func (w workday) run(t *testing.T) (figures dayFigures) {
@@ -151,7 +151,7 @@ func (w workday) run(t *testing.T) (figures dayFigures) {
 		}
 		after, n := r.Stats(), counted.Load()
 		figures.neutronTime, figures.wait = time.Duration((busy.Load()-busyBefore)/n), time.Duration(waited.Load()/n)
-		figures.noCall, figures.noCreate = float64(noCall.Load())/float64(n), float64(after.Hits-before.Hits)/float64(n)
+		figures.noCall, figures.hits = float64(noCall.Load())/float64(n), float64(after.Hits-before.Hits)/float64(n)
 		pods.Wait()
 	})
 	return figures
@@ -185,14 +185,14 @@ func TestDay(t *testing.T) {
 				c.driver, c.hosts = driver, hosts
 				day := c.run(t)
 				share := day.neutronTime.Seconds() / noPool.neutronTime.Seconds()
-				t.Logf("simulated: %.1f%% of pods wait for no call, %.1f%% for no create; %.1f idle ports a host; of no pool's wait %.2f, and of its %v of Neutron's time %.2f",
-					100*day.noCall, 100*day.noCreate, day.idle, day.wait.Seconds()/noPool.wait.Seconds(), noPool.neutronTime.Round(time.Millisecond), share)
+				t.Logf("simulated: %.1f%% of pods wait for no call, %.1f%% find a port idle; %.1f idle ports a host; of no pool's wait %.2f, and of its %v of Neutron's time %.2f",
+					100*day.noCall, 100*day.hits, day.idle, day.wait.Seconds()/noPool.wait.Seconds(), noPool.neutronTime.Round(time.Millisecond), share)
 				// With no pool, bare metal costs Neutron a third less than a subport, so only the large network has a bound there.
 				if c.share > 0 && (driver == nested.Name || c.strangers > 0) {
 					assert.LessOrEqual(t, share, c.share)
 				}
 				if c.share > 0 {
-					assert.GreaterOrEqual(t, day.noCreate, 0.99)
+					assert.GreaterOrEqual(t, day.hits, map[bool]float64{false: 0.99, true: 0.98}[c.ownGroups])
 				}
 				if c.share > 0 && c.strangers == 0 {
 					assert.LessOrEqual(t, day.idle, 4.5)

@@ -86,7 +86,7 @@ func (f *filler) expire(p *keyedPool) {
 	}
 	ttl, keep, earned, keeper := f.cfg.IdleTTL, f.kept(p), f.earned(p.stock), p.stock.keeper
 	if earned > 0 {
-		ttl = min(ttl, max(surplusTTL, 2*f.recycler.inspector.longestPause()))
+		ttl = min(ttl, max(surplusTTL, f.recycler.inspector.longestPause()))
 	}
 	switch {
 	case p.isKeeper():

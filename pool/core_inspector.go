@@ -101,10 +101,13 @@ func (in *inspector) readNow() {
 	}
 }
 
-func (lane *inspectionLane) due() time.Time {
+func (in *inspector) due(lane *inspectionLane) time.Time {
 	paid := lane.lastEnded.Add(readingShare * (lane.cost - time.Duration(lane.waiting)*readingPerPort))
-	if lane.waiting >= inspectBatch {
+	switch {
+	case lane.waiting >= inspectBatch:
 		return paid
+	case len(in.shortages) > 0 && !in.readingIsDear:
+		return lane.nextPass // there is no room for a stock that would cover the wait
 	}
 	return later(paid, lane.nextPass)
 }
@@ -113,7 +116,7 @@ func (in *inspector) startPass(lane *inspectionLane) {
 	if lane.busy || lane.waiting == 0 {
 		return
 	}
-	if due := lane.due(); due.After(in.now) && !lane.urgent {
+	if due := in.due(lane); due.After(in.now) && !lane.urgent {
 		in.timers.SetBy(&lane.timer, due)
 		return
 	}

@@ -30,7 +30,7 @@ type stock struct {
 }
 
 // recentOwners is how many owners decide which pool is the keeper.
-const recentOwners = 8
+const recentOwners = 16
 
 // count adds up the ports of all pools.
 func (s *stock) count(states ...portState) (n int) {
