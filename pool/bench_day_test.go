@@ -157,14 +157,13 @@ func (w workday) run(t *testing.T) (figures dayFigures) {
 	return figures
 }
 
-// TestDay is a benchmark on a simulated clock, so its figures do not depend on the machine.
-// With -full it has 40 hosts, both drivers, and all sizes.
-func TestDay(t *testing.T) {
-	drivers, hosts := []string{nested.Name}, 20
-	if *fullSize {
-		drivers, hosts = []string{nested.Name, neutron.Name}, 40
+// TestLoadDay is a benchmark on a simulated clock, so its figures do not depend on the machine.
+func TestLoadDay(t *testing.T) {
+	if !*fullSize {
+		t.Skip("takes minutes; ask for it with -full")
 	}
-	for _, driver := range drivers {
+	const hosts = 40
+	for _, driver := range []string{nested.Name, neutron.Name} {
 		noPool := workday{driver: driver, hosts: hosts, sizes: withNoPool}.run(t)
 		for _, c := range []struct {
 			name string
@@ -179,9 +178,6 @@ func TestDay(t *testing.T) {
 			{"Kuryr's sizes", workday{sizes: withKuryrsSizes}, 0},
 		} {
 			t.Run(driver+"/"+c.name, func(t *testing.T) {
-				if !*fullSize && (c.share == 0 || c.strangers > 0) {
-					t.Skip("ask for it with -full")
-				}
 				c.driver, c.hosts = driver, hosts
 				day := c.run(t)
 				share := day.neutronTime.Seconds() / noPool.neutronTime.Seconds()

@@ -262,6 +262,16 @@ func (f *filler) evictCooling(p *keyedPool) {
 	}
 }
 
+// evictRested deletes the ports that wait for a slow inspection while waiters press for their room.
+func (f *filler) evictRested(p *keyedPool) {
+	isPressed := func(s *shortage) bool { return f.now.Sub(s.pressed) < pressureLasts && s.coversPool(p) }
+	if p.count(rested) > 0 && slices.ContainsFunc(f.shortages, isPressed) {
+		for port := range p.ports[rested].all() {
+			f.evict(port)
+		}
+	}
+}
+
 // foundRoom follows an order that succeeded.
 func (f *filler) foundRoom(o *order) {
 	for _, s := range f.shortages {

@@ -12,7 +12,7 @@ const (
 	// linger is how long an idle port keeps its groups for another such pod, beside a keeper with other groups.
 	linger = 2 * time.Minute
 	// surplusTTL is IdleTTL for the ports beyond those that a stock's demand is known to call for.
-	surplusTTL = 2 * time.Minute
+	surplusTTL = 3 * time.Minute
 )
 
 // trim deletes what a pool may not keep.
@@ -35,6 +35,7 @@ func (f *filler) trim(p *keyedPool) {
 		f.shareBudgetSoon()
 	}
 	f.evictCooling(p)
+	f.evictRested(p)
 }
 
 // tidyForever applies IdleTTL, to within an eighth of it or half a minute.
