@@ -25,7 +25,7 @@ func (l *lessor) writeForGood(c *claim, f *future, work operation, then func(err
 			if err = cmp.Or(err, l.checkHeld(c)); err != nil {
 				then(err)
 			} else {
-				l.writeForGood(c, f, l.retry(f, f.delayed, l.restate(c, f)), then)
+				l.writeForGood(c, f, l.restate(c, f), then)
 			}
 		})
 	})
@@ -46,11 +46,12 @@ func (l *lessor) restate(c *claim, f *future) operation {
 				attributes = c.attributes
 			}
 			if late.host != nil && *late.host != wr.port.spec.Host {
-				rebind = l.writer.restore(wr, wr.port.handle())
+				rebind = l.retry(f, f.delayed, l.writer.restore(wr, wr.port.handle()))
 			}
 		}
 		if change.Filter != nil || attributes != nil {
-			rebind = l.writer.update(wr, change, attributes).then(rebind)
+			// Each is retried by itself, or the update would keep a conditional bind from ever matching.
+			rebind = l.retry(f, f.delayed, l.writer.update(wr, change, attributes)).then(rebind)
 		}
 		rebind(func(err error) {
 			if err == nil {
