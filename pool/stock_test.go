@@ -294,3 +294,15 @@ func TestDrainAwaitsAWriteThatGivesAPortTheGroup(t *testing.T) {
 		}
 	})
 }
+
+func TestBlankPortThatReadsDoNotShowYetIsNotTakenForGone(t *testing.T) {
+	onBareMetal(t, func(t *testing.T, r *rig) {
+		r.onDemand()
+		r.start()
+		r.pass(time.Minute)
+		r.fake.Configure(neutronfake.WithReadLag(3 * time.Second))
+		r.prewarm(r.blank(), 1)
+		r.acquire("pod")
+		assert.Len(t, r.ports(), 1)
+	})
+}

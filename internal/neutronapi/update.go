@@ -41,7 +41,7 @@ func (c *Client) update(ctx context.Context, handle pool.Handle, change pool.Cha
 	}
 	if change.IfFree && handle.Port.TrunkID == "" { // a trunk has a subport, so no server can
 		port, err := c.Port(ctx, id)
-		if err != nil {
+		if err != nil && !errors.Is(err, pool.ErrPortGone) { // it may be too new for a read, so the write decides
 			return Port{}, err
 		}
 		if device := c.takenBy(&port); device != "" {
