@@ -263,11 +263,14 @@ func (f *filler) evictCooling(p *keyedPool) {
 }
 
 // evictRested deletes the ports that wait for a slow inspection while waiters press for their room.
+// A port in a VM takes longer to replace than to inspect.
 func (f *filler) evictRested(p *keyedPool) {
 	isPressed := func(s *shortage) bool { return f.now.Sub(s.pressed) < pressureLasts && s.coversPool(p) }
 	if p.count(rested) > 0 && slices.ContainsFunc(f.shortages, isPressed) {
 		for port := range p.ports[rested].all() {
-			f.evict(port)
+			if !port.isInVM() {
+				f.evict(port)
+			}
 		}
 	}
 }
