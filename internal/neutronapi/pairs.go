@@ -51,6 +51,9 @@ func (c *Client) notePairs(p *Port) {
 
 // pairHolders returns the other ports that were seen to allow one of a port's addresses.
 func (c *Client) pairHolders(p *Port) (ids []string) {
+	if c.driver.Paired && p.isSingleUse() {
+		return nil // the last port with the chosen address was such a pair itself, and a read may still show that
+	}
 	for _, ip := range p.FixedIPs {
 		known, _ := c.pairs.Peek(pairKey(p.NetworkID, ip.Address), AnyAge)
 		for _, holder := range known {
