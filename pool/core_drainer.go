@@ -68,7 +68,8 @@ func (dr *drainer) drain(sel Selector) *future {
 	for _, a := range dr.lessor.inOrder() {
 		switch {
 		case a.claim.granted || a.req.PortID != "":
-		case a.pool == nil && !d.sel.Matches(a.req.Spec):
+		// The owner of a driver that has not recovered may turn out to have a lease.
+		case a.pool == nil && (!d.sel.Matches(a.req.Spec) || dr.unrecovered[a.asked.driver] != nil):
 			a.drains = append(a.drains, d.sel)
 		case a.pool == nil || a.pool.retired:
 			if p := a.claim.port; p != nil {

@@ -152,6 +152,8 @@ func (f *filler) ranShort(o *order, err error) {
 	p.filling.err = err
 	if !p.isAwaited() {
 		f.backOff(p, err)
+		// No request leads to a blank pool, so it may not hear of a new subnet before the next owner comes.
+		p.inDemand = p.inDemand && len(p.aliases) > 0
 	}
 	pause := f.pause(&s.backOff)
 	s.retryAt = f.now.Add(pause)
