@@ -131,6 +131,8 @@ func (c *core) advance(p *port) {
 	case p.timer.Pending():
 	case p.needsVerifying():
 		c.guard.verify(p)
+	case p.state == quarantined && p.claim == nil && p.claimants == 0:
+		c.reinspect(p) // it was only missing, and a read has shown it again
 	case p.state == cleaning, p.state == rested:
 		c.recycler.inspect(p)
 	case p.state == deleting:

@@ -188,6 +188,11 @@ func (dr *drainer) check(d *drain) {
 		d.dropStripped()
 	}
 	for len(d.ports) > 0 && d.ports[0].state == gone {
+		// One that was half made when it was found is entered anew once it is whole.
+		if again := dr.ports[d.ports[0].ID]; again != nil && !d.blanks() && slices.Contains(unleased, again.state) {
+			d.await(again)
+			dr.discard(again)
+		}
 		d.ports = d.ports[1:]
 	}
 	var refusals []error

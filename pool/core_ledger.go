@@ -327,7 +327,7 @@ func (l *ledger) markFound(p *port) {
 	if !p.presence.IsMissing() {
 		return
 	}
-	if p.presence.AccountFor(); (p.state == cooling || p.state == quarantined && !p.trust.IsInherited()) && !p.timer.Pending() {
+	if p.presence.AccountFor(); p.state == cooling && !p.timer.Pending() {
 		l.reinspect(p)
 	} else {
 		l.markPort(p)

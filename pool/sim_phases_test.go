@@ -204,6 +204,14 @@ func (a *actor) fillUp() {
 func (a *actor) clearOut() {
 	a.liftMistakenBrake()
 	a.eachPod(func(p *pod) { p.end(true) })
+	for _, c := range a.leader.core.claims {
+		if len(c.disputed) > 0 && c.port == nil && c.releasing == nil {
+			// Prune kept an owner that only a wrong record named, since another's pod ran on its port.
+			a.sleep(secondLook)
+			a.pruneTheDead()
+			break
+		}
+	}
 	// A port that was set aside is freed at the guard's next look.
 	a.eventually(func() string {
 		if err := a.drain(Selector{All: true}, longestWait); err != nil {

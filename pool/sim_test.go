@@ -26,6 +26,17 @@ var (
 	simKeepGoing = flag.Bool("keep-going", false, "run the remaining seeds after one has failed")
 )
 
+// These lie far beyond the quick seeds.
+func TestRareSeeds(t *testing.T) {
+	for seed, what := range map[uint64]string{
+		42201: "a half-made port turns out whole during a Drain",
+		51244: "a recovered port goes missing between its check and its reset",
+		81589: "a wrong record gives a running pod's port to a dead owner too",
+	} {
+		assert.Empty(t, simulate(seed, false).violation, what)
+	}
+}
+
 func TestSimulation(t *testing.T) {
 	if *simReplay != 0 {
 		s := simulate(*simReplay, true)
