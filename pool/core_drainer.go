@@ -94,9 +94,9 @@ func (dr *drainer) retirePool(d *drain, p *keyedPool) {
 	for _, want := range p.prewarms {
 		dr.finish(&want.future, ErrDrained)
 	}
-	for _, state := range unleased {
-		for port := range p.ports[state].all() {
-			if p.blanks {
+	if p.blanks {
+		for _, state := range unleased {
+			for port := range p.ports[state].all() {
 				d.await(port) // also one whose groups are only being written
 			}
 		}

@@ -32,6 +32,11 @@ type shortage struct {
 	refused, pressed time.Time
 }
 
+// presses reports that waiters have lately wanted the room that a pool's ports take up.
+func (s *shortage) presses(p *keyedPool, now time.Time) bool {
+	return now.Sub(s.pressed) < pressureLasts && s.coversPool(p)
+}
+
 // shortageError is the refusal of a waiter.
 type shortageError struct {
 	error
@@ -267,7 +272,7 @@ func (f *filler) evictCooling(p *keyedPool) {
 // evictRested deletes the ports that wait for a slow inspection while waiters press for their room.
 // A port in a VM takes longer to replace than to inspect.
 func (f *filler) evictRested(p *keyedPool) {
-	isPressed := func(s *shortage) bool { return f.now.Sub(s.pressed) < pressureLasts && s.coversPool(p) }
+	isPressed := func(s *shortage) bool { return s.presses(p, f.now) }
 	if p.count(rested) > 0 && slices.ContainsFunc(f.shortages, isPressed) {
 		for port := range p.ports[rested].all() {
 			if !port.isInVM() {

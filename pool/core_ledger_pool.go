@@ -346,6 +346,6 @@ func (p *keyedPool) prewarmGoal() (goal int) {
 // quotaIsPressed reports that waiters have lately run into the quota that a pool's ports count against.
 func (l *ledger) quotaIsPressed(p *keyedPool) bool {
 	return slices.ContainsFunc(l.shortages, func(s *shortage) bool {
-		return errors.Is(s.kind, ErrQuota) && l.now.Sub(s.pressed) < pressureLasts && s.coversPool(p)
+		return errors.Is(s.kind, ErrQuota) && s.presses(p, l.now)
 	})
 }
