@@ -160,7 +160,7 @@ func (dr *drainer) portChanged(p *port) {
 	for _, d := range dr.drains {
 		// One that was just moved to the blank pool still has the group.
 		isLeaving := p.state == deleting && p.home.retired && slices.Contains(d.pools, p.home)
-		if isLeaving || d.blanks() && p.state != leased && p.state != gone && p.home.key == p.home.stock.key && d.sel.Matches(*p.spec) {
+		if isLeaving || d.blanks() && p.state != leased && p.state != gone && p.home.isBlank() && d.sel.Matches(*p.spec) {
 			d.await(p)
 		}
 		if d.blanks() && d.awaited[p] && slices.Contains(unleased, p.state) && !p.home.retired {

@@ -95,7 +95,7 @@ func (f *filler) expire(p *keyedPool) {
 		if earned > 0 && p.size.Min > 0 {
 			keep = max(keep, p.usualStock()) // or each refill would be undone
 		}
-	case p.key == p.stock.key:
+	case p.isBlank():
 		keep = max(keep, earned-keeper.count(idle)) // blank ports serve any pool
 	case keeper.keepsPorts():
 		room := max(earned, f.refillLeaves(keeper)) - keeper.supply().Spare()
@@ -124,7 +124,7 @@ func (f *filler) isUnused(p *keyedPool) bool {
 	if p.isEmpty() && p.filling.owed == 0 && unused >= time.Minute && (!p.inDemand || f.minimum(p) == 0) {
 		return true
 	}
-	if s := p.stock; s.keeper == p || p.key == s.key {
+	if s := p.stock; s.keeper == p || p.isBlank() {
 		unused, leases = min(unused, f.now.Sub(s.lastUsed)), s.count(leased)+f.earned(s)
 	}
 	return ttl > 0 && unused >= ttl && leases == 0

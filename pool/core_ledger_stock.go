@@ -45,7 +45,7 @@ func (p *keyedPool) isKeeper() bool { return p.stock.keeper == p || p.stock.keep
 
 // ownMin is the Min that a pool keeps itself. Beside a keeper it has none, unless SizeFor singles it out.
 func (p *keyedPool) ownMin() int {
-	if p.isKeeper() || p.size != p.stock.keeper.size && p.key != p.stock.key {
+	if p.isKeeper() || p.size != p.stock.keeper.size && !p.isBlank() {
 		return p.size.Min
 	}
 	return 0
@@ -138,3 +138,6 @@ func (l *ledger) electKeeper(latest *keyedPool) *keyedPool {
 	}
 	return nil
 }
+
+// isBlank reports the pool of a stock's ports that any of its owners can have.
+func (p *keyedPool) isBlank() bool { return p.key == p.stock.key }
