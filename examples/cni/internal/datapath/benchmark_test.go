@@ -3,82 +3,139 @@
 package datapath
 
 import (
-	"io"
-	"net"
+	"cmp"
+	"errors"
 	"slices"
 	"testing"
 	"time"
 
 	"github.com/containernetworking/plugins/pkg/ns"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/portpool/portpool/examples/cni/internal/testns"
 )
 
-// BenchmarkPodToPod shows what the rules in two pods cost a direct call, with only a bridge between
-// them. An iteration is one turn of a pair with links and of one without. It reports the median ratio.
+// BenchmarkPodToPod shows what their links cost two pods that call each other directly, with only a
+// bridge between them. One thread plays both ends, and the kernel carries the packets on that thread, so
+// its processor time is the whole cost. An iteration is one turn of each kind of pair. For each
+// kind it reports the median of the work done in a given time, as a share of a bare pair's.
 func BenchmarkPodToPod(b *testing.B) {
-	s := newSite(b)
-	linked, _ := s.pod(1)
-	linkedServer, _ := s.pod(2)
-	plain, plainServer := testns.New(b), testns.New(b)
-	s.plug(plain, "eth0", 3)
-	s.plug(plainServer, "eth0", 4)
-	targets := map[ns.NetNS]string{linked: s.sink(linkedServer, "10.0.0.2:80"), plain: s.sink(plainServer, "10.0.0.4:80")}
+	s, host := newSite(b), 0
+	bare := func(script string) func() ns.NetNS {
+		return func() ns.NetNS {
+			netns := testns.New(b)
+			s.plug(netns, "eth0", host)
+			s.sh(netns, script)
+			return netns
+		}
+	}
+	linked := func(script string) func() ns.NetNS {
+		return func() ns.NetNS {
+			netns, _ := s.pod(host)
+			s.sh(netns, script)
+			return netns
+		}
+	}
+	pairs := map[string]pair{}
+	for kind, newPod := range map[string]func() ns.NetNS{
+		"bare":    bare(""),
+		"control": bare(""),
+		// The least that any address translation in a pod takes, a sidecar's too. The rule matches nothing.
+		"tracked": bare("nft 'table ip least { chain out { type nat hook output priority 0; tcp dport 1 redirect; }; }'"),
+		"routed":  linked("nft delete table inet portpool"),
+		"linked":  linked(""),
+	} {
+		host++
+		client := newPod()
+		host++
+		pairs[kind] = s.pair(client, newPod(), host)
+	}
 
-	for name, size := range map[string]int{"bytes": 1 << 24, "connections": 1} {
+	for name, load := range map[string]func(pair) error{
+		"bytes":       func(p pair) error { return p.call(300, 1<<16) },
+		"messages":    func(p pair) error { return p.call(600, 1) },
+		"connections": func(p pair) error { return repeat(150, func() error { return p.call(1, 1) }) },
+	} {
 		b.Run(name, func(b *testing.B) {
-			var ratios []float64
-			for turns, data := []ns.NetNS{linked, plain}, make([]byte, size); b.Loop(); slices.Reverse(turns) {
-				rates := map[ns.NetNS]float64{}
-				for _, client := range turns {
-					require.NoError(b, testns.Within(client, func() (err error) {
-						calls, began := 0, time.Now()
-						for ; err == nil && time.Since(began) < 100*time.Millisecond; calls++ {
-							err = send(targets[client], data)
-						}
-						rates[client] = float64(calls) / time.Since(began).Seconds()
+			times := map[string][]time.Duration{}
+			for b.Loop() {
+				for kind, p := range pairs { // in another order each time
+					s.in(p.client, func() error {
+						began := threadTime()
+						err := load(p)
+						times[kind] = append(times[kind], threadTime()-began)
 						return err
-					}))
+					})
 				}
-				ratios = append(ratios, rates[linked]/rates[plain])
 			}
-			slices.Sort(ratios)
-			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(ratios[len(ratios)/2], "ratio")
+			b.ReportMetric(float64(median(times["bare"])), "ns/op")
+			for kind := range pairs {
+				var shares []float64
+				for i, spent := range times[kind] {
+					shares = append(shares, float64(times["bare"][i])/float64(spent))
+				}
+				b.ReportMetric(median(shares), kind)
+			}
 		})
 	}
 }
 
-func (s *site) sink(netns ns.NetNS, address string) string {
-	var listener net.Listener
-	s.in(netns, func() (err error) {
-		listener, err = net.Listen("tcp", address)
-		return err
-	})
-	s.t.Cleanup(func() { _ = listener.Close() })
-	go func() {
-		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
-			_, _ = io.Copy(io.Discard, conn)
-			_ = conn.Close()
-		}
-	}()
-	return address
+// A pair uses blocking system calls, so that Go's scheduler has no part in the time.
+type pair struct {
+	client   ns.NetNS
+	listener int
+	server   unix.SockaddrInet4
+	buffer   []byte
 }
 
-// send returns once the other end has read it all.
-func send(address string, data []byte) error {
-	conn, err := net.Dial("tcp", address)
+func (s *site) pair(client, server ns.NetNS, host int) pair {
+	p := pair{client: client, server: unix.SockaddrInet4{Addr: [4]byte{10, 0, 0, byte(host)}, Port: 80}, buffer: make([]byte, 1<<16)}
+	s.in(server, func() (err error) {
+		p.listener, err = unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+		return errors.Join(err, unix.Bind(p.listener, &p.server), unix.Listen(p.listener, 1))
+	})
+	s.t.Cleanup(func() { require.NoError(s.t, unix.Close(p.listener)) })
+	return p
+}
+
+// call opens a connection, and has each of its requests answered with one byte. Run it in the client's namespace.
+func (p pair) call(requests, size int) error {
+	near, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return err
 	}
-	defer conn.Close()
-	if _, err := conn.Write(data); err != nil {
+	defer unix.Close(near)
+	if err := errors.Join(unix.SetsockoptInt(near, unix.SOL_SOCKET, unix.SO_SNDBUF, 4*len(p.buffer)), unix.Connect(near, &p.server)); err != nil {
 		return err
 	}
-	if err := conn.(*net.TCPConn).CloseWrite(); err != nil {
+	far, _, err := unix.Accept4(p.listener, unix.SOCK_CLOEXEC)
+	if err != nil {
 		return err
 	}
-	_, err = io.Copy(io.Discard, conn)
+	defer unix.Close(far)
+	return repeat(requests, func() error { return errors.Join(pass(near, far, p.buffer[:size]), pass(far, near, p.buffer[:1])) })
+}
+
+func pass(from, to int, data []byte) error {
+	left, err := unix.Write(from, data)
+	for n := 0; left > 0 && err == nil; left -= n {
+		n, err = unix.Read(to, data)
+	}
 	return err
 }
+
+func repeat(times int, do func() error) (err error) {
+	for i := 0; i < times && err == nil; i++ {
+		err = do()
+	}
+	return err
+}
+
+func threadTime() time.Duration {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &now) // every thread has this clock
+	return time.Duration(now.Nano())
+}
+
+func median[T cmp.Ordered](values []T) T { return slices.Sorted(slices.Values(values))[len(values)/2] }

@@ -5,10 +5,12 @@ package datapath
 import (
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/netip"
 	"os/exec"
 	"slices"
+	"syscall"
 	"testing"
 	"time"
 
@@ -129,6 +131,45 @@ func TestLiveLinksKeepOneSocketsCallsToAPodAndItsServiceApart(t *testing.T) {
 	s.sh(s.fabric, "ip link set port1 nomaster")
 	assert.Empty(t, s.ask(conn, "10.96.0.2:53"), "the call goes through the pod's port")
 	assert.Contains(t, s.ask(s.socket(s.onNode, 4000), "10.0.0.1:53"), "1 ", "a probe does not")
+}
+
+// On the way back to the node, the Service's replies look just like those of the direct connection.
+func TestLiveLinksKeepConnectionsFromOnePortToAPodAndItsServiceApart(t *testing.T) {
+	s := newSite(t)
+	client, _ := s.pod(1)
+	server, _ := s.pod(2)
+	var listener net.Listener
+	s.in(server, func() (err error) {
+		listener, err = net.Listen("tcp", ":53")
+		return err
+	})
+	defer listener.Close()
+	go func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			go io.Copy(conn, conn) //nolint:errcheck // the client notices
+		}
+	}()
+	share := func(_, _ string, socket syscall.RawConn) error {
+		return socket.Control(func(fd uintptr) { assert.NoError(t, unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)) })
+	}
+	for port, targets := range map[int][]string{4000: {"10.0.0.2:53", "10.96.0.2:53"}, 4001: {"10.96.0.2:53", "10.0.0.2:53"}} {
+		for _, local := range []net.Addr{&net.TCPAddr{Port: port}, &net.UDPAddr{Port: port}} {
+			conns := make([]net.Conn, len(targets))
+			for i, target := range targets {
+				s.in(client, func() (err error) {
+					conns[i], err = (&net.Dialer{LocalAddr: local, Control: share, Timeout: 10 * time.Second}).Dial(local.Network(), target)
+					return err
+				})
+				defer conns[i].Close()
+				for _, conn := range slices.Repeat(conns[:i+1], 2) {
+					_, err := conn.Write([]byte("?"))
+					require.NoError(t, errors.Join(err, conn.SetDeadline(time.Now().Add(10*time.Second))))
+					_, err = conn.Read(make([]byte, 64))
+					require.NoError(t, err)
+				}
+			}
+		}
+	}
 }
 
 func TestLiveLinksMoveABusyFlowWithItsShortcut(t *testing.T) {

@@ -71,8 +71,7 @@ func (p Plan) Apply(ctx context.Context, a wiring.Attachment) error {
 
 // forward lets a pod pass on packets that have its own address as their source or destination.
 func forward(main wiring.Port) error {
-	// A packet that has been matched to a socket is not forwarded.
-	settings := []string{"ipv4/ip_early_demux=0", "ipv4/conf/all/rp_filter=0"}
+	settings := []string{"ipv4/conf/all/rp_filter=0"}
 	for _, name := range []string{main.Name, linkInPod} {
 		settings = append(settings, "ipv4/conf/"+name+"/forwarding=1", "ipv4/conf/"+name+"/rp_filter=0")
 	}
