@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -72,6 +73,22 @@ func (s *source) readProfile(e entry, region string) (entry, error) {
 	return file.decode(node)
 }
 
+// Neither shows in an editor. YAML takes a no-break space for a letter, so one in the
+// indentation or after a key silently changes what the line says.
+var (
+	noBreakSpace = regexp.MustCompile(`(?m)^ *([\w-]+: *|- *)?\x{a0}`)
+	tabIndent    = regexp.MustCompile(`(?m)^ *\t`)
+)
+
+// lineOf returns the number of the first line that matches, or 0.
+func lineOf(pattern *regexp.Regexp, text string) int {
+	match := pattern.FindStringIndex(text)
+	if match == nil {
+		return 0
+	}
+	return 1 + strings.Count(text[:match[0]], "\n")
+}
+
 // readCloudsFile takes an empty path for an empty file.
 func readCloudsFile(path string) (cloudsFile, error) {
 	file := cloudsFile{path: path}
@@ -82,10 +99,15 @@ func readCloudsFile(path string) (cloudsFile, error) {
 	if err != nil {
 		return file, err
 	}
+	if line := lineOf(noBreakSpace, text); line > 0 {
+		return file, fmt.Errorf("%s: line %d has a no-break space, as text from a web page often does; type a plain one", path, line)
+	}
 	err = yaml.Unmarshal([]byte(text), &file)
-	switch {
+	switch line := lineOf(tabIndent, text); {
 	case err == nil:
 		return file, nil
+	case line > 0 && strings.Contains(err.Error(), fmt.Sprintf("line %d:", line)):
+		return file, fmt.Errorf("%s: line %d is indented with a tab, and YAML takes only spaces", path, line)
 	case strings.Contains(err.Error(), "unknown anchor"):
 		// The library quotes the anchor's name, which may be a password.
 		return file, fmt.Errorf("%s: a value that starts with * refers to no anchor; put it in quotes", path)

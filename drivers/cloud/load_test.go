@@ -2,6 +2,8 @@ package cloud_test
 
 import (
 	"cmp"
+	"crypto/tls"
+	"crypto/x509"
 	"encoding/pem"
 	"fmt"
 	"io"
@@ -39,6 +41,8 @@ func passwordLogin(user, password, project string) string {
 }
 
 var plainLogin = passwordLogin(adaOfStaff, "s3cret", projectByID)
+
+func savedOnWindows(text string) string { return "\ufeff" + strings.ReplaceAll(text, "\n", "\r\n") }
 
 func edited(from, to string) string { return strings.Replace(plainFile, from, to, 1) }
 
@@ -111,11 +115,12 @@ clouds:
 `,
 			login: passwordLogin(adaOfDefault, "s3cret", `"name": "demo", "domain": {"id": "default"}`),
 		},
-		"a password of digits":     {clouds: edited("s3cret", "0012"), login: passwordLogin(adaOfStaff, "0012", projectByID)},
-		"saved on Windows":         {clouds: "\ufeff" + strings.ReplaceAll(plainFile, "\n", "\r\n")},
-		"an oddity in other cloud": {clouds: plainFile + "  other: [1]\n"},
-		"lists for other services": {clouds: plainFile + "    networks: [{name: ext}]\n"},
-		"shared through an anchor": {clouds: edited("prod:", "base: &base") + "  prod: {<<: *base, region_name: south}\n", endpoint: "south-public"},
+		"a password of digits":               {clouds: edited("s3cret", "0012"), login: passwordLogin(adaOfStaff, "0012", projectByID)},
+		"a no-break space inside a password": {clouds: edited("s3cret", "s3\u00a0cret"), login: passwordLogin(adaOfStaff, "s3\u00a0cret", projectByID)},
+		"saved on Windows":                   {clouds: savedOnWindows(plainFile)},
+		"an oddity in other cloud":           {clouds: plainFile + "  other: [1]\n"},
+		"lists for other services":           {clouds: plainFile + "    networks: [{name: ext}]\n"},
+		"shared through an anchor":           {clouds: edited("prod:", "base: &base") + "  prod: {<<: *base, region_name: south}\n", endpoint: "south-public"},
 		"a profile": {
 			clouds: edited("      auth_url: $URL/v3\n", "") + "    profile: acme\n",
 			public: `public-clouds: {acme: {auth: {auth_url: "$URL"}}}`,
@@ -221,15 +226,18 @@ func TestAPrivateCertificateIsTrustedOnlyWhenTheFileSaysSo(t *testing.T) {
 		"verify: False":                      true,
 		"insecure: yes":                      true,
 		"cacert: ~/.config/openstack/ca.pem": true,
+		"cacert: ~/.config/openstack/windows.pem": true,
 	} {
 		t.Run(setting, func(t *testing.T) {
 			isolate(t)
 			m := newMockCloud(t)
 			m.Config.ErrorLog = log.New(io.Discard, "", 0)
 			m.StartTLS()
+			authority := string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: m.Certificate().Raw}))
 			m.install(t, map[string]string{
 				"clouds.yaml": plainFile + "    " + setting,
-				"ca.pem":      string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: m.Certificate().Raw})),
+				"ca.pem":      authority,
+				"windows.pem": savedOnWindows(authority),
 			})
 
 			client, err := cloud.Connect(t.Context(), "prod")
@@ -244,11 +252,32 @@ func TestAPrivateCertificateIsTrustedOnlyWhenTheFileSaysSo(t *testing.T) {
 	}
 }
 
+func TestAClientCertificateSavedOnWindowsIsPresented(t *testing.T) {
+	isolate(t)
+	m := newMockCloud(t)
+	m.TLS = &tls.Config{ClientAuth: tls.RequireAnyClientCert}
+	m.StartTLS()
+	key, err := x509.MarshalPKCS8PrivateKey(m.TLS.Certificates[0].PrivateKey)
+	require.NoError(t, err)
+	m.install(t, map[string]string{
+		"clouds.yaml": plainFile + "    verify: false\n    cert: ~/.config/openstack/me.crt\n    key: ~/.config/openstack/me.key",
+		"me.crt":      savedOnWindows(string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: m.Certificate().Raw}))),
+		"me.key":      savedOnWindows(string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}))),
+	})
+
+	_, err = cloud.Connect(t.Context(), "prod")
+	assert.NoError(t, err)
+}
+
 func TestAFaultyCloudIsRefusedWithItsCause(t *testing.T) {
 	overTLS := edited("$URL", "https://127.0.0.1:1")
 	for cause, file := range map[string]string{
 		`which has the clouds ["test"]`:             edited("prod", "test"),
-		"clouds.yaml: yaml: line 2":                 edited("  prod", "\tprod"),
+		"clouds.yaml: yaml: line 2":                 edited("  prod", "  @prod"),
+		"line 2 is indented with a tab":             edited("  prod", "\tprod"),
+		"line 2 has a no-break space":               edited("  prod", "\u00a0\u00a0prod"),
+		"line 5 has a no-break space":               edited("ada", "\u00a0ada"),
+		"line 6 has a no-break space":               edited("password: ", "password:\u00a0"),
 		"auth_url is not set":                       "clouds: {prod: {region_name: north}}",
 		`auth_url "keystone/v3" is not an http://`:  edited("$URL", "keystone"),
 		"no password, application credential":       edited("password: s3cret", "password:"),

@@ -12,6 +12,8 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+
+	"github.com/portpool/portpool/internal/textfile"
 )
 
 // idleConnections is well above any sensible cap on calls at once. With Go's
@@ -56,12 +58,12 @@ func (c Credentials) authorities() (*x509.CertPool, error) {
 	if c.CACertFile == "" || c.Insecure {
 		return nil, nil
 	}
-	pem, err := os.ReadFile(expandHome(c.CACertFile))
+	pem, err := textfile.Load(expandHome(c.CACertFile))
 	if err != nil {
 		return nil, fmt.Errorf("cacert: %w", err)
 	}
 	roots := x509.NewCertPool()
-	if !roots.AppendCertsFromPEM(pem) {
+	if !roots.AppendCertsFromPEM([]byte(pem)) {
 		return nil, fmt.Errorf("cacert: no PEM certificate in %s", c.CACertFile)
 	}
 	return roots, nil
@@ -72,8 +74,10 @@ func (c Credentials) clientCertificate(*tls.CertificateRequestInfo) (*tls.Certif
 		return nil, errors.New("key is set without cert")
 	}
 	// One file may hold both.
-	pair, err := tls.LoadX509KeyPair(expandHome(c.CertFile), expandHome(cmp.Or(c.KeyFile, c.CertFile)))
-	if err != nil {
+	cert, certErr := textfile.Load(expandHome(c.CertFile))
+	key, keyErr := textfile.Load(expandHome(cmp.Or(c.KeyFile, c.CertFile)))
+	pair, err := tls.X509KeyPair([]byte(cert), []byte(key))
+	if err := cmp.Or(certErr, keyErr, err); err != nil {
 		return nil, fmt.Errorf("client certificate %s: %w", c.CertFile, err)
 	}
 	return &pair, nil
