@@ -23,7 +23,7 @@ import (
 
 const missingID = "00000000-0000-4000-8000-000000000000"
 
-// A step is one line of a contract script; docs/neutronfake.md gives the syntax.
+// A step is one line of a contract script; DESIGN.md gives the syntax.
 type step struct {
 	where, line                                 string
 	save, as, ifMatch, method, path, body, want string

@@ -69,7 +69,7 @@ func TestCoreHasNoLockGoroutineOrClock(t *testing.T) {
 	}
 }
 
-// partOf names the part that a file of the core belongs to, as docs/architecture.md lists them.
+// partOf names the part that a file of the core belongs to, as DESIGN.md lists them.
 func partOf(file string) string {
 	words := strings.Split(strings.TrimSuffix(filepath.Base(file), ".go"), "_")
 	switch {

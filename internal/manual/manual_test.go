@@ -41,7 +41,7 @@ func glob(t *testing.T, patterns ...string) (names []string) {
 	return names
 }
 
-func pages(t *testing.T) []string { return glob(t, "*.md", "docs/*.md", "examples/*/*.md") }
+func pages(t *testing.T) []string { return glob(t, "*.md", "*/*.md", "*/*/*.md") }
 
 func prose(t *testing.T, page string) string { return codeBlock.ReplaceAllString(read(t, page), "") }
 
