@@ -18,7 +18,8 @@ type Abilities struct {
 //
 //	Unwrap() Backend
 //
-// An ability that the wrapper implements itself takes precedence.
+// An ability that the wrapper implements itself takes precedence. Every create and
+// update goes through its Create and Update. If it changes List, it must change ListPage too.
 func AbilitiesOf(b Backend) Abilities {
 	return Abilities{
 		Attacher: ability[Attacher](b), Binder: ability[Binder](b), AddressCounter: ability[AddressCounter](b),

@@ -30,11 +30,16 @@ type Backend interface {
 	Resolve(ctx context.Context, spec Spec) (Target, error)
 	// Create makes up to order.Count ports, and never repeats a request that may
 	// have landed. It returns every port it knows it made, also with an error,
-	// and also those that have a Defect.
+	// and also those that have a Defect. If others may have been made, the error
+	// matches ErrOutcomeUnknown. Order.Description must be sent in the create call
+	// itself, since it is how the ports of a lost reply are found.
 	Create(ctx context.Context, order Order) ([]Observation, error)
 	// List returns all the ports that match, or an error: never a part. It costs
 	// a few requests, not some for each port. If it runs out of time while it makes
 	// progress, its error matches ErrNotReady too, and the next call gets longer.
+	// A port that it leaves out twice, when asked for it by id, is taken as deleted.
+	// Whatever a user has left on a port passes to the next owner, unless List reports
+	// it as Residue or Spoiled.
 	List(ctx context.Context, query Query) ([]Observation, error)
 	// Active says for each port whether it is ACTIVE, in as few requests as
 	// possible. Ports that do not exist are left out.
