@@ -24,17 +24,18 @@ func BenchmarkTraffic(b *testing.B) {
 	n := c.namespace()
 	clients, targets := map[string]*corev1.Pod{}, map[string]map[string]string{"direct": {}, "service": {}}
 	for _, node := range nodes {
-		server := n.start("server-"+node, node, "serve")
+		// A server for each way. Thousands of calls by both ways to one would reuse ports as it sees them, and the
+		// lab's userspace switch hangs such a call; see the limits in docs/network.md.
+		server, direct := n.start("server-"+node, node, "serve"), n.start("direct-"+node, node, "serve")
 		service := &corev1.Service{ObjectMeta: n.meta(node), Spec: corev1.ServiceSpec{
 			Selector: server.Labels, Ports: []corev1.ServicePort{{Port: 80, TargetPort: intstr.FromInt(8080)}},
 		}}
 		n.create(service)
 		clients[node] = n.start("client-"+node, node, "serve")
-		targets["direct"][node], targets["service"][node] = "http://"+server.Status.PodIP+":8080", "http://"+service.Spec.ClusterIP
+		targets["direct"][node], targets["service"][node] = "http://"+direct.Status.PodIP+":8080", "http://"+service.Spec.ClusterIP
 		seenAsItself := c.awaitAnswer(clients[node], targets["service"][node]+"/from") == clients[node].Status.PodIP
 		require.Equal(b, node == "node-2", seenAsItself, "which release runs on "+node)
 	}
-	// In this order, so that direct calls do not meet what thousands of calls to the Service have left in conntrack.
 	for _, way := range []string{"direct", "service"} {
 		for _, load := range []struct{ name, verb, path string }{{"bytes", "pull", "/bulk"}, {"connections", "dial", "/from"}} {
 			b.Run(way+"/"+load.name, func(b *testing.B) {
