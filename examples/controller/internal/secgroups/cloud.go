@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -25,6 +26,8 @@ type cloud struct {
 	compiled, ids map[string]string
 	// absent has the groups, networks and subnets that were asked for, and do not exist.
 	absent sets.Set[string]
+	// freedAt is when we last deleted a group.
+	freedAt time.Time
 
 	// Each of these is replaced whole.
 	networks      map[string]*network // by its own id, and by its subnets'

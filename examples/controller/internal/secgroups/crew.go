@@ -27,14 +27,15 @@ type failure struct {
 	err      error
 	attempts int
 	// final says that no attempt can succeed.
-	final              bool
-	since, at, retryAt time.Time
+	final bool
+	// since is when the first attempt failed. The last lasted from triedAt until at.
+	since, triedAt, at, retryAt time.Time
 }
 
 // lasting reports whether to stop waiting for the job. A lone refusal may be
 // over the quota only because new groups still have their first rules.
 func (f failure) lasting() bool {
-	refused := errors.Is(f.err, ErrQuota) || errors.Is(f.err, errRefused)
+	refused := f.overQuota() || errors.Is(f.err, errRefused)
 	return f.err != nil && (f.final || refused && f.attempts > 1 || f.at.Sub(f.since) >= patience)
 }
 
@@ -64,12 +65,13 @@ func (c *crew) start(ctx context.Context) {
 	for ; len(c.queue) > 0 && len(c.busy) < c.size && ctx.Err() == nil; c.queue = c.queue[1:] {
 		if j := c.queue[0]; !c.busy.Has(j.key) && !time.Now().Before(c.failures[j.key].retryAt) {
 			c.busy.Insert(j.key)
-			c.running.Go(func() { c.finish(ctx, j.key, j.run(ctx)) })
+			began := time.Now()
+			c.running.Go(func() { c.finish(ctx, j.key, began, j.run(ctx)) })
 		}
 	}
 }
 
-func (c *crew) finish(ctx context.Context, key string, err error) {
+func (c *crew) finish(ctx context.Context, key string, began time.Time, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.busy.Delete(key)
@@ -81,7 +83,7 @@ func (c *crew) finish(ctx context.Context, key string, err error) {
 		}
 		// Pauses end together, so that many failures cost one round of work.
 		pause := min(firstPause<<min(f.attempts, 8), longestPause)
-		f.err, f.at, f.attempts, f.retryAt = err, now, f.attempts+1, now.Add(pause+firstPause).Truncate(pause)
+		f.err, f.triedAt, f.at, f.attempts, f.retryAt = err, began, now, f.attempts+1, now.Add(pause+firstPause).Truncate(pause)
 		c.failures[key] = f
 		time.AfterFunc(time.Until(f.retryAt), c.changed)
 	}

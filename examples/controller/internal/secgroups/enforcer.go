@@ -90,6 +90,7 @@ type answered struct {
 // New returns an Enforcer that makes no call yet.
 func New(config Config) *Enforcer {
 	e := &Enforcer{Config: config, due: make(chan struct{}, 1), asked: map[portKey]answered{}}
+	e.shared = sets.New[string]()
 	e.keeper = &keeper{
 		client: config.Neutron, pool: config.Pool, reminder: reminder{config.Store},
 		retired: sets.New[string](), missedOnce: sets.New[string](), writtenAt: map[string]time.Time{},
@@ -98,7 +99,7 @@ func New(config Config) *Enforcer {
 	newCrew := func(size int) *crew {
 		return &crew{size: size, changed: e.Poke, running: &e.running, busy: sets.New[string](), failures: map[string]failure{}}
 	}
-	e.readers, e.builders, e.sweeper = newCrew(2), newCrew(4), newCrew(4)
+	e.readers, e.builders, e.sweeper = newCrew(3), newCrew(4), newCrew(4)
 	return e
 }
 

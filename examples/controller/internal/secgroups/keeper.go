@@ -234,7 +234,7 @@ func (k *keeper) delete(ctx context.Context, id string) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.forget(id)
-	k.writtenAt[id], k.overQuota = time.Now(), nil
+	k.writtenAt[id], k.cloud.freedAt, k.overQuota = time.Now(), time.Now(), nil
 	names := func(r rule) bool { return r.RemoteGroup == id }
 	for _, other := range k.cloud.groups {
 		if slices.ContainsFunc(other.Rules, names) {

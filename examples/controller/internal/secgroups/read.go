@@ -135,11 +135,10 @@ func (k *keeper) readGroups(ctx context.Context, n *needs) error {
 	if err != nil {
 		return explain(err)
 	}
-	quota := k.readQuota(ctx)
 
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.cloud.addressGroups, k.cloud.members, k.cloud.quota = addressGroups, members, quota
+	k.cloud.addressGroups, k.cloud.members = addressGroups, members
 	asked := n.groups.Union(n.held).Union(sets.KeySet(k.cloud.groups))
 	k.merge(groups, asked, n, began)
 	if err := k.doubts(asked); err != nil {
@@ -258,13 +257,16 @@ func (k *keeper) readMembers(ctx context.Context, groupIDs sets.Set[string]) (ma
 	return members, nil
 }
 
-// readQuota returns nil if it cannot: the quota is only shown, and a create finds out for itself.
-func (k *keeper) readQuota(ctx context.Context) map[string]quota {
+// readQuota never fails: the quota is only shown, and a create finds out for itself.
+func (k *keeper) readQuota(ctx context.Context) error {
 	var reply struct{ Quota map[string]quota }
 	if project := k.project.Load(); project != nil {
 		if err := call[struct{}](ctx, k.client, http.MethodGet, "quotas/"+url.PathEscape(*project)+"/details", nil, &reply); err != nil {
 			log.FromContext(ctx).V(1).Info("cannot read the quota", "cause", err.Error())
 		}
 	}
-	return reply.Quota
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.cloud.quota = reply.Quota
+	return nil
 }

@@ -94,7 +94,7 @@ func (a Amount) String() string {
 
 func (s *survey) usage() *Usage {
 	u := &Usage{Groups: Amount{Left: s.cloud.left("security_group")}, Rules: Amount{Left: s.cloud.left("security_group_rule")}}
-	for name, g := range s.plan.Groups {
+	for name, g := range s.whole.Groups {
 		needed, have := len(g.Rules), 0
 		for _, other := range s.cloud.groups {
 			if g.StandsFor == "" {
@@ -149,7 +149,7 @@ func (e *Enforcer) Estimate(ctx context.Context) (*Usage, error) {
 		if s.project != "" {
 			e.keeper.project.Store(&s.project)
 		}
-		if err := errors.Join(e.keeper.readNetworks(ctx, s.needs, false), e.keeper.readGroups(ctx, s.needs)); err != nil {
+		if err := errors.Join(e.keeper.readNetworks(ctx, s.needs, false), e.keeper.readGroups(ctx, s.needs), e.keeper.readQuota(ctx)); err != nil {
 			return nil, err
 		}
 	}

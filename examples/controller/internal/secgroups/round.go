@@ -1,7 +1,6 @@
 package secgroups
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -18,20 +17,19 @@ const (
 	// readEvery is the least time between two readings that only look for outside edits.
 	// On a large cloud it grows, so that they take no more than a fiftieth of the time.
 	readEvery, readShare = 30 * time.Second, 50
-	// linger spares a group whose policy is deleted and applied again.
-	linger = 10 * time.Second
-	// lingerWhileBusy leaves Neutron's time to a change that is under way.
-	lingerWhileBusy = time.Minute
 	// lateWrites is how long to keep reading after the last group has gone, for a create that lands late.
 	lateWrites = 2 * callTimeout
 
-	networksJob, groupsJob = "read the networks", "read the groups"
+	networksJob, groupsJob, quotaJob = "read the networks", "read the groups", "read the quota"
 )
 
 // memory is what one round leaves to the next.
 type memory struct {
 	unusedSince    map[string]time.Time
+	shared         sets.Set[string] // the names of the groups that have been among a plan's shared ones
 	networksReadAt time.Time
+	quotaReadAt    time.Time
+	thriftyUntil   time.Time
 	lookUntil      time.Time
 	warned         map[types.UID]warning
 	joining        map[string]progress // by peer group
@@ -62,6 +60,7 @@ func (e *Enforcer) round(ctx context.Context) (next time.Duration, _ error) {
 		return time.Hour, nil
 	}
 
+	s.thrifty = time.Now().Before(e.thriftyUntil)
 	e.awake()
 	if err := e.findPorts(ctx, s); err != nil {
 		return 0, err
@@ -71,6 +70,8 @@ func (e *Enforcer) round(ctx context.Context) (next time.Duration, _ error) {
 		e.keeper.project.Store(&s.project)
 	}
 	open := s.compare(buildFailures)
+	s.makeWishes()
+	e.makeRoom(s)
 	e.settle(s)
 	e.publish(s.view, func(uid types.UID) bool { return s.pods[uid] != nil })
 	rolling := e.visitPods(s)
@@ -80,7 +81,7 @@ func (e *Enforcer) round(ctx context.Context) (next time.Duration, _ error) {
 
 	next = e.read(ctx, s, buildFailures)
 	e.build(ctx, s, open, buildFailures)
-	if lingering := e.sweep(ctx, s, buildFailures, rolling || building); lingering || rolling {
+	if lingering := e.sweep(ctx, s, rolling || building); lingering || rolling {
 		next = min(next, time.Second)
 	}
 	return next, nil
@@ -89,11 +90,15 @@ func (e *Enforcer) round(ctx context.Context) (next time.Duration, _ error) {
 // compare finds the groups that are ready, and returns those on which work can be done.
 func (s *survey) compare(failures map[string]failure) (open []*policies.Group) {
 	s.ready, s.failures, s.named = map[string]string{}, map[string]failure{}, s.cloud.named()
+	s.partlyMade = sets.New[string]()
 	for name, g := range s.plan.Groups {
 		w := s.cloud.workFor(g)
 		if w.done() {
 			s.ready[name] = s.cloud.ids[name]
 			continue
+		}
+		if !w.create && !w.relabel && len(w.stray) == 0 {
+			s.partlyMade.Insert(name)
 		}
 		if w.possible() {
 			open = append(open, g)
@@ -111,17 +116,22 @@ func (s *survey) compare(failures map[string]failure) (open []*policies.Group) {
 	return open
 }
 
+func (s *survey) makeWishes() {
+	for i := range s.ports {
+		if port := &s.ports[i]; port.endpoint == nil {
+			port.wish = s.wishOf(port.Port)
+		} else {
+			port.wish = s.wishFor(port.Port, port.endpoint)
+		}
+	}
+}
+
 // settle finds the peer groups that running pods have yet to join.
 func (e *Enforcer) settle(s *survey) {
 	laggards := map[string]int{}
-	hopeless := func(g *policies.Group) bool { return s.failures[g.Name].lasting() }
-	for i := range s.ports {
-		port := &s.ports[i]
-		if port.endpoint == nil {
-			port.wish = s.wishOf(port.Port)
-			continue
-		}
-		port.wish = s.wishFor(port.Port, port.endpoint)
+	// A group that exists may be a moment from ready, whatever its earlier attempts met.
+	hopeless := func(g *policies.Group) bool { return s.failures[g.Name].lasting() && s.cloud.ids[g.Name] == "" }
+	for _, port := range s.ports {
 		for _, g := range port.Peers {
 			joins := port.Running && !slices.Contains(port.Held, s.cloud.ids[g.Name])
 			if joins && !hopeless(g) && !slices.ContainsFunc(port.Open, hopeless) && !e.Pods.Stuck(port.Pod.UID) {
@@ -193,6 +203,11 @@ func (e *Enforcer) read(ctx context.Context, s *survey, buildFailures map[string
 	if due := time.Since(readAt) >= period; (due || unsure || s.lacksGroups()) && (len(s.needs.projects) > 0 || !s.lacksNetworks()) {
 		jobs = append(jobs, job{groupsJob, func(ctx context.Context) error { return e.keeper.readGroups(ctx, s.needs) }})
 	}
+	// Only the metrics need this, so no change waits for it.
+	if s.project != "" && readAt.After(e.quotaReadAt) {
+		e.quotaReadAt = readAt
+		jobs = append(jobs, job{quotaJob, e.keeper.readQuota})
+	}
 	e.readers.assign(ctx, jobs, func(key string) bool { return slices.ContainsFunc(jobs, func(j job) bool { return j.key == key }) })
 	if next := period - time.Since(readAt); next > 0 {
 		return next
@@ -202,67 +217,5 @@ func (e *Enforcer) read(ctx context.Context, s *survey, buildFailures map[string
 
 // needsReading reports whether the call may have had an effect that no reading has shown.
 func (f failure) needsReading(readAt time.Time) bool {
-	return f.err != nil && !errors.Is(f.err, ErrQuota) && !errors.Is(f.err, errRefused) && !readAt.After(f.at)
-}
-
-// build starts with what all isolated pods need, and leaves to the last what no pod has asked for yet.
-func (e *Enforcer) build(ctx context.Context, s *survey, open []*policies.Group, failures map[string]failure) {
-	urgency := map[string]int{}
-	for _, port := range s.ports {
-		for _, g := range port.Groups {
-			if urgency[g.Name] > 0 {
-				continue
-			}
-			urgency[g.Name] = 1
-			if slices.Contains(s.plan.Shared, g) {
-				urgency[g.Name] = 3
-			}
-			for _, r := range g.Rules {
-				urgency[r.Group] = max(urgency[r.Group], 2)
-			}
-		}
-	}
-	slices.SortFunc(open, func(a, b *policies.Group) int {
-		return cmp.Or(cmp.Compare(urgency[b.Name], urgency[a.Name]), cmp.Compare(b.Name, a.Name))
-	})
-	readAt, _ := e.keeper.lastRead()
-	var jobs []job
-	for _, g := range open {
-		if !s.partial && s.project != "" && !failures[g.Name].needsReading(readAt) {
-			jobs = append(jobs, job{g.Name, func(ctx context.Context) error { return e.keeper.build(ctx, g) }})
-		}
-	}
-	e.builders.assign(ctx, jobs, func(name string) bool { return s.plan.Groups[name] != nil && s.ready[name] == "" })
-}
-
-// sweep deletes the groups that nothing needs, and reports whether some wait for that.
-func (e *Enforcer) sweep(ctx context.Context, s *survey, buildFailures map[string]failure, busy bool) (lingering bool) {
-	pressed := slices.ContainsFunc(slices.Collect(maps.Values(buildFailures)), func(f failure) bool { return errors.Is(f.err, ErrQuota) })
-	unusedSince, wait := map[string]time.Time{}, linger
-	if busy {
-		wait = lingerWhileBusy
-	}
-	var jobs []job
-	for id, name := range s.cloud.compiled {
-		wanted := s.plan.Groups[name] != nil && s.cloud.ids[name] == id
-		if wanted || s.needs.held.Has(id) || s.named.Has(id) {
-			continue
-		}
-		unusedSince[id] = cmp.Or(e.unusedSince[id], time.Now())
-		if !pressed && time.Since(unusedSince[id]) < wait {
-			lingering = true
-		} else if !s.partial && s.networkFailure.err == nil && s.groupFailure.err == nil {
-			e.keeper.retire(id)
-			jobs = append(jobs, job{id, func(ctx context.Context) error {
-				err := e.keeper.delete(ctx, id)
-				if err == nil {
-					e.builders.hurry()
-				}
-				return err
-			}})
-		}
-	}
-	e.unusedSince = unusedSince
-	e.sweeper.assign(ctx, jobs, s.cloud.ours)
-	return lingering
+	return f.err != nil && !f.overQuota() && !errors.Is(f.err, errRefused) && !readAt.After(f.at)
 }

@@ -35,6 +35,10 @@ type survey struct {
 	project string
 	// lacks says that some port cannot be described before more is read.
 	lacks bool
+	// pressed says that the quota refuses some group, and thrifty that the plan has only those that pods need.
+	pressed, thrifty bool
+	// whole is the plan that would be made with room for all.
+	whole *policies.Plan
 	// unfit has, for each policy that selects a pod that cannot be narrowed, why.
 	unfit map[types.NamespacedName]error
 }
@@ -182,7 +186,10 @@ func (e *Enforcer) compile(ctx context.Context, s *survey) {
 			cluster.PodRanges = slices.AppendSeq(cluster.PodRanges, maps.Values(network.subnets))
 		}
 	}
-	s.plan = policies.Compile(cluster)
+	s.whole = policies.Compile(cluster)
+	if s.plan, cluster.Usual = s.whole, nil; s.thrifty {
+		s.plan = policies.Compile(cluster)
+	}
 	s.needs.members = s.plan.NeedsMembersOf
 	s.partial = s.partial || s.lacksMembers() && !s.groupFailure.lasting()
 }

@@ -38,6 +38,8 @@ type view struct {
 	ready                        map[string]string
 	failures                     map[string]failure
 	networkFailure, groupFailure failure
+	// partlyMade has the names of the groups that lack some of their rules, and have no others.
+	partlyMade sets.Set[string]
 	// unsettled has the names of the peer groups that running pods have yet to join.
 	unsettled sets.Set[string]
 	// named has the ids of the groups that some rule of ours names.
@@ -127,10 +129,15 @@ func (v *view) choose(port plan.Port, w wish) (*plan.Choice, error) {
 		return choice(port, w, slices.Concat(w.configured, peers)), nil
 	case !port.Running && incomplete:
 		return nil, cmp.Or(trouble, ErrPending)
-	case port.Running && (waits || v.tooEarly(w.Groups, port) || incomplete && v.kuryrs.HasAny(port.Held...)):
+	case port.Running && (waits || v.tooEarly(w.Groups, own, port) || incomplete && v.kuryrs.HasAny(port.Held...)):
 		return v.stay(port, w, peers), trouble
 	case incomplete:
 		own = append(own, v.stillAllowed(port, w)...)
+		for _, g := range missing {
+			if v.partlyMade.Has(g.Name) {
+				own = append(own, v.cloud.ids[g.Name])
+			}
+		}
 	}
 	return choice(port, w, slices.Concat(own, peers)), trouble
 }
@@ -153,12 +160,14 @@ func (v *view) chooseBlind(port plan.Port, w wish) (*plan.Choice, error) {
 	return nil, err
 }
 
-// existing returns the ids of the groups that a port may have. One that is under repair stays where it is.
+// existing returns the ids of the groups that a port may have, and the groups that are
+// not ready. One that is under repair stays where it is, and so may be among both.
 func (v *view) existing(groups []*policies.Group, port plan.Port) (ids []string, missing []*policies.Group) {
 	for _, g := range groups {
 		if id := v.cloud.ids[g.Name]; v.ready[g.Name] != "" || slices.Contains(port.Held, id) {
 			ids = append(ids, id)
-		} else {
+		}
+		if v.ready[g.Name] == "" {
 			missing = append(missing, g)
 		}
 	}
@@ -170,8 +179,10 @@ func (v *view) existing(groups []*policies.Group, port plan.Port) (ids []string,
 // leave the peer groups that no rule names any more.
 
 // tooEarly reports whether swapping a port's rules now could bar a peer that has yet to join its group.
-func (v *view) tooEarly(groups []*policies.Group, port plan.Port) bool {
-	return slices.ContainsFunc(groups, func(g *policies.Group) bool {
+// A port that only gains rules need not wait.
+func (v *view) tooEarly(groups []*policies.Group, ids []string, port plan.Port) bool {
+	loses := !port.Narrowed || slices.ContainsFunc(port.Held, func(id string) bool { return !v.isPeers(id) && !slices.Contains(ids, id) })
+	return loses && slices.ContainsFunc(groups, func(g *policies.Group) bool {
 		return !slices.Contains(port.Held, v.cloud.ids[g.Name]) &&
 			(v.partial || slices.ContainsFunc(g.Rules, func(r policies.Rule) bool { return v.unsettled.Has(r.Group) }))
 	})
