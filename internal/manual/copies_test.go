@@ -2,11 +2,14 @@ package manual
 
 import (
 	"bytes"
+	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"runtime/debug"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -15,8 +18,8 @@ import (
 const module = "github.com/portpool/portpool"
 
 // The manual calls the examples code to copy. Go lets a copy under another module path import
-// none of our internal packages. That is all that can tell it from the original, and go list
-// checks it without compiling Kubernetes once more.
+// none of our internal packages. The copies find their dependencies in the build cache, since
+// scripts/test comes to this module last.
 func TestTheExamplesBuildUnderAnotherModulePath(t *testing.T) {
 	root, err := filepath.Abs("../..")
 	require.NoError(t, err)
@@ -54,8 +57,13 @@ func TestTheExamplesBuildUnderAnotherModulePath(t *testing.T) {
 		}
 		run("mod", "edit", "-replace", module+"="+root)
 		run("list", "-deps", "-test", "./...")
-		if example == "examples/quickstart" {
-			run("build", "-o", os.DevNull, ".")
-		}
+		run("build", raceFlag(t), "-ldflags=-s -w", "./...")
 	}
+}
+
+// raceFlag is as this test was built, since the build cache has the dependencies only that way.
+func raceFlag(t *testing.T) string {
+	info, ok := debug.ReadBuildInfo()
+	require.True(t, ok)
+	return fmt.Sprint("-race=", slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}))
 }
