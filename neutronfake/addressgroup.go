@@ -14,7 +14,7 @@ var addressGroupSchema = &schema[*addressGroup]{
 	title: "AddressGroup", one: "address_group", missingMsg: "Address group %s could not be found.",
 	attributes: withOwner([]attribute[*addressGroup]{
 		{"name", writable | searchable, text, nameOf[*addressGroup]},
-		{"description", writable | searchable, text, descriptionOf[*addressGroup]},
+		{"description", writable | filterable, text, descriptionOf[*addressGroup]},
 		{"addresses", onCreate, nullable(prefixList), func(g *addressGroup) any { return orEmpty(g.addresses) }},
 	}),
 }

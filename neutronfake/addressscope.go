@@ -10,7 +10,7 @@ var scopeSchema = &schema[*addressScope]{
 	attributes: withProject(withID([]attribute[*addressScope]{
 		{"name", writable | searchable, text, nameOf[*addressScope]},
 		{"ip_version", onCreate | required | searchable, ipVersion, func(s *addressScope) any { return s.version }},
-		{"shared", writable | searchable | adminWrite, boolean, sharedOf[*addressScope]},
+		{"shared", writable | searchable | derived | adminWrite, boolean, sharedOf[*addressScope]},
 	})),
 }
 

@@ -128,14 +128,18 @@ func parseFilter[T row](s *schema[T], c caller, key string, values []string) (fu
 	if a.flags&filterable == 0 {
 		return nil, badRequest("['%s'] is invalid attribute for filtering", key)
 	}
-	if a.get == nil {
+	if a.get == nil || a.flags&ignoredFilter != 0 {
 		return func(T) bool { return true }, nil
 	}
 	wanted := make(map[string]bool, len(values))
 	for _, value := range values {
+		if a.flags&keyedFilter != 0 && !strings.Contains(value, "=") {
+			return nil, invalidInput("'%s' is not of the form <key>=[value]", value)
+		}
 		if a.check != nil {
+			// Neutron converts a filter's value but does not validate it. A failed conversion is a 400 with a type.
 			converted, err := a.check(value)
-			if e, ok := errors.AsType[*neutronError](err); ok && e.kind == "InvalidInput" {
+			if e, ok := errors.AsType[*neutronError](err); ok && e.status == http.StatusBadRequest {
 				return nil, err
 			}
 			if err == nil {
@@ -171,6 +175,9 @@ func parseOrder[T row](s *schema[T], c caller, keys, directions []string) (func(
 		}
 		if directions[i] != "asc" && directions[i] != "desc" {
 			return nil, badRequest("['%s'] is invalid value for sort_dirs, valid value is 'asc' and 'desc'", directions[i])
+		}
+		if a.flags&derived != 0 {
+			return nil, invalid("BadRequest", "Bad %s request: '%s' is an invalid attribute for sort key.", s.one, key)
 		}
 		getters[i] = func(r T) any { return a.value(r, view{caller: c}) }
 	}

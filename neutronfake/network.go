@@ -47,7 +47,7 @@ var networkSchema = &schema[*network]{
 		{"subnets", 0, nil, func(n *network) any { return each(n.subnets, idOf) }},
 		{"l2_adjacency", 0, nil, func(n *network) any { return !n.routed() }},
 		{"availability_zones", 0, nil, constant[*network]([]string{})},
-		{"availability_zone_hints", onCreate, listOf(parseAs[string](text)), constant[*network]([]string{})},
+		{"availability_zone_hints", onCreate | sortable, listOf(parseAs[string](text)), constant[*network]([]string{})},
 		{"ipv4_address_scope", 0, nil, scopeOf(4)},
 		{"ipv6_address_scope", 0, nil, scopeOf(6)},
 		{attrQoS, writable | withQoS, nullable(identifier), qosOf[*network]},

@@ -67,7 +67,7 @@ var portSchema = &schema[*port]{
 		{"status", searchable, nil, func(p *port) any { return p.status() }},
 		{"device_id", writable | searchable, text, func(p *port) any { return p.deviceID }},
 		{"device_owner", writable | searchable, text, func(p *port) any { return p.deviceOwner }},
-		{"fixed_ips", writable | filterable, addressWishes, func(p *port) any { return p.addresses }},
+		{"fixed_ips", writable | filterable | keyedFilter, addressWishes, func(p *port) any { return p.addresses }},
 		{"ip_allocation", searchable, nil, func(p *port) any { return p.allocation }},
 		{attrGroups, writable | filterable, nullable(setOf(parseAs[string](identifier))), func(p *port) any { return p.groups }},
 		{attrPortSecurity, writable, boolean, func(p *port) any { return p.portSecurity }},

@@ -59,8 +59,11 @@ const (
 	required
 	filterable
 	sortable
-	hidden  // there only to filter by
-	indexed // listings find it without a scan
+	hidden        // there only to filter by
+	indexed       // listings find it without a scan
+	keyedFilter   // a filter on it has the form KEY=VALUE
+	ignoredFilter // a filter on it is accepted, and matches everything
+	derived       // it has no column, so the database refuses a sort that the API allows
 
 	adminRead    // hidden from all but admins
 	adminWrite   // refused to all but admins
@@ -130,8 +133,8 @@ func withProject[T row](own []attribute[T]) []attribute[T] {
 
 func withHistory[T row](own []attribute[T]) []attribute[T] {
 	return slices.Concat(withID(own), []attribute[T]{
-		{"created_at", searchable, nil, func(r T) any { return timestamp(r.meta().created) }},
-		{"updated_at", searchable, nil, func(r T) any { return timestamp(r.meta().updated) }},
+		{"created_at", 0, nil, func(r T) any { return timestamp(r.meta().created) }},
+		{"updated_at", 0, nil, func(r T) any { return timestamp(r.meta().updated) }},
 		{"revision_number", filterable, nil, func(r T) any { return r.meta().revision }},
 	})
 }

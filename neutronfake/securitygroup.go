@@ -18,7 +18,7 @@ var groupSchema = &schema[*securityGroup]{
 	attributes: withStandard([]attribute[*securityGroup]{
 		{"name", writable | searchable, groupName, nameOf[*securityGroup]},
 		{"description", writable | filterable, text, descriptionOf[*securityGroup]},
-		{"stateful", writable | filterable, boolean, func(g *securityGroup) any { return g.stateful }},
+		{"stateful", writable, boolean, func(g *securityGroup) any { return g.stateful }},
 		{"shared", filterable, boolean, sharedOf[*securityGroup]},
 		{"security_group_rules", 0, nil, func(g *securityGroup) any { return g.rules }},
 	}),

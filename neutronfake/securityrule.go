@@ -62,7 +62,7 @@ var ruleSchema = &schema[*rule]{
 		{"port_range_min", onCreate | searchable, nullable(portNumber), func(r *rule) any { return unless(r.low == anyPort, r.low) }},
 		{"port_range_max", onCreate | searchable, nullable(portNumber), func(r *rule) any { return unless(r.high == anyPort, r.high) }},
 		{"remote_ip_prefix", onCreate | searchable, nullable(remotePrefix), func(r *rule) any { return orNull(r.prefix) }},
-		{"normalized_cidr", searchable, nil, func(r *rule) any { return orNull(r.prefix.Masked()) }},
+		{"normalized_cidr", searchable | derived | ignoredFilter, nil, func(r *rule) any { return orNull(r.prefix.Masked()) }},
 		{"remote_group_id", onCreate | searchable | indexed, nullable(text), func(r *rule) any {
 			if r.remote == nil {
 				return nil
@@ -70,7 +70,7 @@ var ruleSchema = &schema[*rule]{
 			return r.remote.id
 		}},
 		{"remote_address_group_id", onCreate | searchable | indexed, nullable(identifier), func(r *rule) any { return orNull(r.addressGroupID) }},
-		{"belongs_to_default_sg", filterable | since26, boolean, func(r *rule) any { return r.group.name == defaultGroupName }},
+		{"belongs_to_default_sg", filterable | ignoredFilter | since26, boolean, func(r *rule) any { return r.group.name == defaultGroupName }},
 	}),
 }
 

@@ -32,7 +32,7 @@ var subnetPoolSchema = &schema[*subnetPool]{
 		{"max_prefixlen", writable | searchable, natural, func(p *subnetPool) any { return quoted(p.longest) }},
 		{"default_quota", writable | searchable, natural, func(p *subnetPool) any { return p.quota }},
 		{"is_default", writable | searchable | adminWrite, boolean, func(p *subnetPool) any { return p.isDefault }},
-		{"shared", onCreate | searchable | adminWrite, boolean, sharedOf[*subnetPool]},
+		{"shared", onCreate | searchable | derived | adminWrite, boolean, sharedOf[*subnetPool]},
 		{"address_scope_id", writable | searchable | indexed, nullable(identifier), func(p *subnetPool) any { return orNull(p.scopeID) }},
 	}),
 }
