@@ -86,13 +86,12 @@ func assemble(ctx context.Context, o *options, mgr manager.Manager) error {
 	}
 	c.mgr, c.events, c.uninstalling = mgr, mgr.GetEventRecorder("portpool"), o.uninstall
 	go reportMissingRights(ctx, o.conf.Spec, o.conf.DefaultVIF, c.neutron)
-	for _, add := range []func(context.Context) error{
+	features := steps{
 		c.addMigration, c.addPool, // the first says what the second adopts
 		c.addPods, c.addPolicies, c.addNodes, c.addNamespaces, c.addGateways, c.addAdmin, c.addProbes,
-	} {
-		if err := add(ctx); err != nil {
-			return err
-		}
+	}
+	if err := features.run(ctx); err != nil {
+		return err
 	}
 	// The manager starts a plain runnable only on the elected replica.
 	return mgr.Add(&c.leader)

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	v1 "github.com/portpool/portpool/examples/controller/api/v1"
+	"github.com/portpool/portpool/examples/controller/internal/inventory"
 	"github.com/portpool/portpool/examples/controller/internal/plan"
 	"github.com/portpool/portpool/examples/controller/internal/store"
 	"github.com/portpool/portpool/pool"
@@ -76,9 +77,11 @@ func (s search) taken(pods []partial, records map[types.UID]v1.PodPortSpec) sets
 	for _, spec := range records {
 		take(spec)
 	}
-	for _, finding := range s.allFindings() {
+	s.mu.Lock()
+	for _, finding := range s.findings {
 		take(finding.Spec)
 	}
+	s.mu.Unlock()
 	for _, p := range pods {
 		take(p.Spec)
 	}
@@ -112,10 +115,11 @@ func (s search) portsOn(ctx context.Context, subnetIDs []string) (ports []pool.O
 	if ports, asked := s.spares[subnetID]; asked {
 		return ports, nil
 	}
+	var listed []inventory.Port
 	if neutron := s.Planner.Inventory; subnetID == "" {
 		ports, err = neutron.Backend.List(ctx, pool.Query{MarkID: s.Store.ID})
-	} else {
-		ports, err = neutron.OnSubnet(ctx, subnetID, s.mayBeOurs)
+	} else if listed, err = neutron.Where(ctx, "fixed_ips", "subnet_id="+subnetID); err == nil {
+		ports, err = neutron.Observe(ctx, listed, s.mayBeOurs)
 	}
 	s.spares[subnetID] = ports
 	return ports, err

@@ -67,12 +67,6 @@ func (w *Witness) Finding(pod types.UID) Finding {
 	return w.findings[pod]
 }
 
-func (w *Witness) allFindings() []Finding {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return slices.Collect(maps.Values(w.findings))
-}
-
 // Held is for [pool.Config.Held]. It calls Neutron only for running pods whose
 // address neither a record nor a lease explains.
 func (w *Witness) Held(ctx context.Context) ([]pool.Holding, error) {

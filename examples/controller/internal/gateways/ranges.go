@@ -141,11 +141,3 @@ func outermost(prefixes []netip.Prefix) (kept []netip.Prefix) {
 	}
 	return kept
 }
-
-func texts[T fmt.Stringer](values []T) []string {
-	all := make([]string, len(values))
-	for i, value := range values {
-		all[i] = value.String()
-	}
-	return all
-}

@@ -100,8 +100,8 @@ func (r *Reconciler) provide(ctx context.Context, node *corev1.Node, record *v1.
 	r.remember(node.Name, namesOf(record.Spec)...)
 
 	p := provision{Reconciler: r, node: node, recorded: record.Spec, pairs: ranges.pairs, wanted: sets.New[string](), next: v1.NodeGatewaySpec{
-		Host: host, Interfaces: []v1.Interface{}, Addresses: texts(addresses),
-		Destinations: texts(ranges.pairs), Services: texts(ranges.services), Beyond: texts(ranges.beyond),
+		Host: host, Interfaces: []v1.Interface{}, Addresses: store.Texts(addresses),
+		Destinations: store.Texts(ranges.pairs), Services: store.Texts(ranges.services), Beyond: store.Texts(ranges.beyond),
 	}}
 	for _, pod := range residents {
 		p.next.HostPorts = append(p.next.HostPorts, pod.hostPorts...)

@@ -8,7 +8,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -78,18 +77,12 @@ func (r *Reconciler) read(ctx context.Context, node string) (*v1.NodeGateway, er
 	return &record, nil
 }
 
-func (r *Reconciler) save(ctx context.Context, record *v1.NodeGateway, spec v1.NodeGatewaySpec) (err error) {
+func (r *Reconciler) save(ctx context.Context, record *v1.NodeGateway, spec v1.NodeGatewaySpec) error {
 	if equality.Semantic.DeepEqual(record.Spec, spec) {
 		return nil
 	}
-	// An older crds.yaml would drop newer fields without a word.
-	strict := client.FieldValidation(metav1.FieldValidationStrict)
-	if record.Spec = spec; record.ResourceVersion == "" {
-		err = r.Store.Client.Create(ctx, record, strict)
-	} else {
-		err = r.Store.Client.Update(ctx, record, strict)
-	}
-	if err != nil {
+	record.Spec = spec
+	if err := r.Store.Write(ctx, record); err != nil {
 		return fmt.Errorf("save the record: %w", err)
 	}
 	return nil

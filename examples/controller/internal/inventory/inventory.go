@@ -59,15 +59,6 @@ func (p Port) LooksLikeKuryrs() bool {
 	return !p.Marked() && (p.DeviceOwner == KuryrOwner || p.DeviceOwner == "trunk:subport")
 }
 
-// OnSubnet observes the ports of a subnet that keep accepts.
-func (i Inventory) OnSubnet(ctx context.Context, subnetID string, keep func(Port) bool) ([]pool.Observation, error) {
-	listed, err := i.Where(ctx, "fixed_ips", "subnet_id="+subnetID)
-	if err != nil {
-		return nil, err
-	}
-	return i.Observe(ctx, listed, keep)
-}
-
 // At lists the ports that have one of the addresses, on any network.
 func (i Inventory) At(ctx context.Context, addresses ...netip.Addr) ([]Port, error) {
 	values := make([]string, len(addresses))
@@ -100,16 +91,6 @@ func (i Inventory) Observe(ctx context.Context, listed []Port, keep func(Port) b
 		return nil, fmt.Errorf("read ports by id: %w", err)
 	}
 	return seen, nil
-}
-
-// Networks returns those of the ids whose networks exist.
-func (i Inventory) Networks(ctx context.Context, ids []string) ([]string, error) {
-	found, err := ListBy[struct{ ID string }](ctx, i.Client, "networks", "id", ids, "id")
-	existing := make([]string, len(found))
-	for n, network := range found {
-		existing[n] = network.ID
-	}
-	return existing, err
 }
 
 // Prefixes returns the ranges of a Spec's subnets or, if it names none, of its network's.

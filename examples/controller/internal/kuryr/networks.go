@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	v1 "github.com/portpool/portpool/examples/controller/api/v1"
+	"github.com/portpool/portpool/examples/controller/internal/inventory"
 )
 
 // surveyNetworks records the networks that Kuryr made for namespaces. The record
@@ -45,9 +46,13 @@ func (s *survey) surveyNetworks(ctx context.Context) error {
 			}
 		}
 	}
-	existing, err := s.Planner.Inventory.Networks(ctx, named)
+	found, err := inventory.ListBy[struct{ ID string }](ctx, s.Planner.Inventory.Client, "networks", "id", named, "id")
 	if err != nil {
 		return err
+	}
+	var existing []string
+	for _, network := range found {
+		existing = append(existing, network.ID)
 	}
 	s.NetworkIDs = append(s.NetworkIDs, existing...)
 	s.ownNetworks.Insert(existing...).Delete(s.PodNetworkIDs...)

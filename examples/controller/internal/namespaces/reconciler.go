@@ -124,15 +124,12 @@ func (r *Reconciler) needsWork(namespace *corev1.Namespace, record *v1.Namespace
 
 func (r *Reconciler) create(ctx context.Context, key Key, record *v1.NamespaceNetwork) error {
 	if record == nil {
-		record = &v1.NamespaceNetwork{ObjectMeta: r.Store.Meta(key.UID), Spec: v1.NamespaceNetworkSpec{Namespace: key.Name, RouterID: r.RouterID}}
-		if err := r.Store.Client.Create(ctx, record); err != nil {
-			return fmt.Errorf("create the record: %w", err)
-		}
+		record = &v1.NamespaceNetwork{ObjectMeta: r.Store.Meta(key.UID), Spec: v1.NamespaceNetworkSpec{Namespace: key.Name}}
 	}
-	if record.Spec.RouterID != r.RouterID {
-		// The operator has corrected the setting.
+	// The operator may have corrected the router.
+	if record.ResourceVersion == "" || record.Spec.RouterID != r.RouterID {
 		record.Spec.RouterID = r.RouterID
-		if err := r.Store.Client.Update(ctx, record); err != nil {
+		if err := r.Store.Write(ctx, record); err != nil {
 			return fmt.Errorf("save the record: %w", err)
 		}
 	}

@@ -42,7 +42,14 @@ func (r *Records) Added(record *v1.PodPort) {
 func (r *Records) await(ctx context.Context, pod types.UID) (*v1.PodPort, error) {
 	// Subscribe before reading, or the record could arrive between the two.
 	arrived := make(chan *v1.PodPort, 1)
-	defer r.subscribe(pod, arrived)()
+	r.mu.Lock()
+	r.waiting[arrived] = pod
+	r.mu.Unlock()
+	defer func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		delete(r.waiting, arrived)
+	}()
 
 	record := new(v1.PodPort)
 	if err := r.cache.Get(ctx, client.ObjectKey{Name: string(pod)}, record); !apierrors.IsNotFound(err) {
@@ -53,16 +60,5 @@ func (r *Records) await(ctx context.Context, pod types.UID) (*v1.PodPort, error)
 		return record, nil
 	case <-ctx.Done():
 		return nil, fmt.Errorf("the pod has no ports yet: %w", ctx.Err())
-	}
-}
-
-func (r *Records) subscribe(pod types.UID, arrived chan<- *v1.PodPort) (cancel func()) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.waiting[arrived] = pod
-	return func() {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		delete(r.waiting, arrived)
 	}
 }

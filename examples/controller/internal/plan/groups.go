@@ -120,9 +120,6 @@ func (p *Planner) ForAnyPod(ctx context.Context, spec pool.Spec) pool.Spec {
 
 // Choose returns a port's groups, as [Enforcer.Narrow] does.
 func (p *Planner) Choose(ctx context.Context, port Port) (*Choice, error) {
-	if p.Enforcer == nil {
-		return &Choice{Filter: pool.Filter{Security: port.Spec.Security, SecurityGroupIDs: port.Spec.SecurityGroupIDs}}, nil
-	}
 	port.Macvlan = p.OnMacvlan(ctx, port.Pod)
 	return p.Enforcer.Narrow(ctx, port)
 }

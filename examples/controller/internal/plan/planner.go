@@ -54,7 +54,7 @@ type Planner struct {
 	API client.Reader
 	// Inventory finds the VMs' trunks.
 	Inventory inventory.Inventory
-	// Enforcer applies NetworkPolicies. Nil applies none.
+	// Enforcer applies NetworkPolicies. Only [Planner.Choose] needs one.
 	Enforcer Enforcer
 	// KuryrGroups has the ids of the security groups that Kuryr made for policies, which ours replace.
 	KuryrGroups sets.Set[string]

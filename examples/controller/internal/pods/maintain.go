@@ -38,7 +38,7 @@ func (r *Reconciler) maintain(ctx context.Context, pod *corev1.Pod, c *claim) (r
 			troubles = append(troubles, err)
 		}
 		want := plan.Interface{Name: old.Name}
-		if i == 0 && !slices.Equal(texts(pairs), old.AddressPairs) {
+		if i == 0 && !slices.Equal(store.Texts(pairs), old.AddressPairs) {
 			want.Pairs = append([]netip.Addr{}, pairs...)
 		}
 		lease, err := r.refresh(ctx, pod, c, want, choice)
@@ -54,7 +54,7 @@ func (r *Reconciler) maintain(ctx context.Context, pod *corev1.Pod, c *claim) (r
 			noteChoice(&spec, i, choice, err == nil && c.settled(old.Name, lease, choice))
 		}
 		if req := c.requests[old.Name]; req != nil && req.granted && req.want.Pairs != nil {
-			spec.Interfaces[i].AddressPairs = texts(req.want.Pairs)
+			spec.Interfaces[i].AddressPairs = store.Texts(req.want.Pairs)
 		}
 		if lease.Port.ID == old.PortID && lease.Port.VIFType == old.VIFType {
 			// A listing shows more details than a create. That is no reason to rewrite every record after a restart.
@@ -71,13 +71,6 @@ func (r *Reconciler) maintain(ctx context.Context, pod *corev1.Pod, c *claim) (r
 		r.Visit(pod.UID)
 	}
 	return r.report(ctx, pod, c, errors.Join(troubles...)), nil
-}
-
-func texts(addresses []netip.Addr) (texts []string) {
-	for _, address := range addresses {
-		texts = append(texts, address.String())
-	}
-	return texts
 }
 
 // refresh returns an interface's lease, if it has one, also with an error.

@@ -129,8 +129,8 @@ func (c *largeCluster) start(b *testing.B) (stop func()) {
 	planner := &plan.Planner{Policy: plan.Policy{Namespaces: labels.Everything()}, Cache: c.api, API: c.api, Conf: &kuryrconf.Config{
 		Spec: c.spec, DefaultVIF: kuryrconf.NeutronVIF, Pooled: map[kuryrconf.VIF]bool{kuryrconf.NeutronVIF: true},
 	}}
-	r := &Reconciler{Cache: c.api, Store: records, Planner: planner, Events: discard{}, Witness: &evidence.Witness{}}
-	planner.Conf.Pool = pool.Config{ID: "test", Batch: 1, Held: records.Held, OnEvent: r.OnEvent, Logger: slog.New(slog.DiscardHandler)}
+	r := &Reconciler{Cache: c.api, Store: records, Planner: planner, Events: discard{}, Witness: &evidence.Witness{Store: records, Planner: planner}}
+	planner.Conf.Pool = pool.Config{ID: "test", Batch: 1, Held: r.Witness.Held, OnEvent: r.OnEvent, Logger: slog.New(slog.DiscardHandler)}
 	var err error
 	r.Pool, err = planner.Conf.NewManager(c.neutron.Client(), nil)
 	require.NoError(b, err)

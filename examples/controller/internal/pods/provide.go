@@ -73,7 +73,7 @@ func (r *Reconciler) provide(ctx context.Context, pod *corev1.Pod) (reconcile.Re
 			continue
 		}
 		spec.Interfaces[i] = store.Interface(want.Name, lease)
-		spec.Interfaces[i].AddressPairs = texts(want.Pairs)
+		spec.Interfaces[i].AddressPairs = store.Texts(want.Pairs)
 		noteChoice(&spec, i, choice, true)
 	}
 	if len(troubles) > 0 {

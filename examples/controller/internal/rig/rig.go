@@ -28,6 +28,7 @@ import (
 
 	"github.com/portpool/portpool/drivers/kuryrconf"
 	v1 "github.com/portpool/portpool/examples/controller/api/v1"
+	"github.com/portpool/portpool/examples/controller/internal/evidence"
 	"github.com/portpool/portpool/examples/controller/internal/inventory"
 	"github.com/portpool/portpool/examples/controller/internal/plan"
 	"github.com/portpool/portpool/examples/controller/internal/store"
@@ -65,16 +66,18 @@ func New(t *testing.T) *Rig {
 	r.Network = r.Neutron.AddNetwork(neutronfake.NetworkOpts{CIDRs: []string{"10.0.0.0/24"}})
 	r.Group = r.NewGroup()
 	r.Store = store.Store{ID: "test", Client: r.API, API: r.API}
+	witness := &evidence.Witness{Store: r.Store}
 	r.Planner = &plan.Planner{
 		Policy: plan.Policy{Namespaces: labels.Everything(), GroupAnnotations: true},
 		Cache:  r.API, API: r.API,
 		Conf: &kuryrconf.Config{
-			Pool:       pool.Config{ID: "test", Batch: 1, CoolDown: time.Second, Held: r.Store.Held, Logger: slog.New(slog.DiscardHandler)},
+			Pool:       pool.Config{ID: "test", Batch: 1, CoolDown: time.Second, Held: witness.Held, Logger: slog.New(slog.DiscardHandler)},
 			Spec:       pool.Spec{SubnetIDs: []string{r.Network.Subnets[0].ID}, SecurityGroupIDs: []string{r.Group}},
 			DefaultVIF: kuryrconf.NeutronVIF,
 			Pooled:     map[kuryrconf.VIF]bool{kuryrconf.NeutronVIF: true, kuryrconf.NestedVLAN: true},
 		},
 	}
+	witness.Planner = r.Planner
 	backend, err := r.Planner.Conf.Backend(r.Neutron.Client(), nil)
 	require.NoError(t, err)
 	r.Planner.Inventory = inventory.Inventory{Client: r.Neutron.Client(), Backend: backend}

@@ -47,16 +47,6 @@ func (s Store) PodPorts(ctx context.Context) ([]v1.PodPort, error) {
 	return list.Items, nil
 }
 
-// Held lists the ports that the records name.
-func (s Store) Held(ctx context.Context) ([]pool.Holding, error) {
-	records, err := s.PodPorts(ctx)
-	var held []pool.Holding
-	for _, record := range records {
-		held = append(held, Holdings(record.Spec)...)
-	}
-	return held, err
-}
-
 // Holdings lists a record's ports with their owners.
 func Holdings(spec v1.PodPortSpec) []pool.Holding {
 	var held []pool.Holding
@@ -82,7 +72,7 @@ func PortIDs(spec v1.PodPortSpec) sets.Set[string] {
 // request if the record's metadata is current, and may be repeated.
 func (s Store) Save(ctx context.Context, record *v1.PodPort) (*v1.PodPort, error) {
 	saved := record.DeepCopy()
-	err := s.write(ctx, saved)
+	err := s.Write(ctx, saved)
 	if !apierrors.IsAlreadyExists(err) && !apierrors.IsConflict(err) && !apierrors.IsNotFound(err) {
 		return saved, err
 	}
@@ -96,13 +86,14 @@ func (s Store) Save(ctx context.Context, record *v1.PodPort) (*v1.PodPort, error
 		return nil, fmt.Errorf("it belongs to the deployment %q, and this is %q", saved.Labels[v1.LabelID], s.ID)
 	}
 	saved.Spec = record.DeepCopy().Spec
-	return saved, s.write(ctx, saved)
+	return saved, s.Write(ctx, saved)
 }
 
-func (s Store) write(ctx context.Context, record *v1.PodPort) error {
+// Write creates a record that has no resource version, and updates any other.
+func (s Store) Write(ctx context.Context, record client.Object) error {
 	// An older crds.yaml would drop newer fields without a word.
 	strict := client.FieldValidation(metav1.FieldValidationStrict)
-	if record.ResourceVersion == "" {
+	if record.GetResourceVersion() == "" {
 		return s.Client.Create(ctx, record, strict)
 	}
 	return s.Client.Update(ctx, record, strict)
@@ -120,19 +111,24 @@ func Interface(name string, lease pool.Lease) v1.Interface {
 		iface.VIFDetails = &runtime.RawExtension{Raw: port.VIFDetails}
 	}
 	for _, from := range port.Addresses {
-		address := v1.Address{SubnetID: from.SubnetID, CIDR: from.Prefix.String()}
+		address := v1.Address{SubnetID: from.SubnetID, CIDR: from.Prefix.String(), DNS: Texts(from.DNS)}
 		if from.Gateway.IsValid() {
 			address.Gateway = from.Gateway.String()
 		}
 		for _, route := range from.Routes {
 			address.Routes = append(address.Routes, v1.Route{Destination: route.Destination.String(), NextHop: route.NextHop.String()})
 		}
-		for _, server := range from.DNS {
-			address.DNS = append(address.DNS, server.String())
-		}
 		iface.Addresses = append(iface.Addresses, address)
 	}
 	return iface
+}
+
+// Texts returns the stored form of addresses or ranges.
+func Texts[T fmt.Stringer](values []T) (texts []string) {
+	for _, value := range values {
+		texts = append(texts, value.String())
+	}
+	return texts
 }
 
 // Scheme knows Kubernetes' own types and the records.
