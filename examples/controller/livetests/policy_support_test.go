@@ -35,7 +35,7 @@ type tenant struct {
 	flags     []string
 }
 
-func newTenant(t testing.TB, cidr string, flags ...string) *tenant {
+func newTenant(t testing.TB, cidrs string, flags ...string) *tenant {
 	k := labtest.New(t)
 	n := &tenant{Cluster: k, t: t}
 	t.Cleanup(func() { // after the network and its ports
@@ -43,9 +43,9 @@ func newTenant(t testing.TB, cidr string, flags ...string) *tenant {
 			k.Delete("security-groups/" + id)
 		}
 	})
-	n.group, n.network, n.namespace = k.ClosedGroup(), k.Network(cidr), k.Namespace()
+	n.group, n.network, n.namespace = k.ClosedGroup(), k.Network(strings.Split(cidrs, ",")...), k.Namespace()
 	k.Add("security-group-rules", "security_group_rule", livetest.Fields{"security_group_id": n.group, "direction": "ingress", "remote_group_id": n.group})
-	n.flags = append(onDemand("--subnets", n.network.SubnetIDs[0], "--security-groups", n.group), flags...)
+	n.flags = append(onDemand("--subnets", strings.Join(n.network.SubnetIDs, ","), "--security-groups", n.group), flags...)
 	return n
 }
 
@@ -58,6 +58,15 @@ func (n *tenant) madeGroups() (ids []string) {
 		ids = append(ids, g.ID)
 	}
 	return ids
+}
+
+func (n *tenant) awaitOnlySharedGroups() {
+	n.Await("only the egress and the stand-in are left", func() bool { return len(n.madeGroups()) <= 2 })
+}
+
+func (n *tenant) awaitNoGroups() {
+	n.awaitOnlySharedGroups()
+	n.Await("the shared groups are deleted", func() bool { return len(n.madeGroups()) == 0 })
 }
 
 // admit is a policy that lets only the pods with a label reach those of the app "db".
@@ -89,6 +98,16 @@ func (n *tenant) recorded(node, app string) endpoint {
 	iface := n.AwaitRecord(pod).Spec.Interfaces[0]
 	address, _, _ := strings.Cut(iface.Addresses[0].CIDR, "/")
 	return endpoint{pod: pod, port: iface.PortID, address: address}
+}
+
+func (n *tenant) overIPv6(e endpoint) endpoint {
+	for _, address := range n.Record(e.pod).Spec.Interfaces[0].Addresses {
+		if strings.Contains(address.CIDR, ":") {
+			e.address, _, _ = strings.Cut(address.CIDR, "/")
+		}
+	}
+	require.Contains(n.t, e.address, ":")
+	return e
 }
 
 func (n *tenant) plugged(node, app string) endpoint {

@@ -33,7 +33,7 @@ func TestLiveAPolicyIsolatesSubportsWithAMembersRights(t *testing.T) {
 
 	require.NoError(t, n.Client.Delete(t.Context(), policy))
 	n.awaitReach(stranger, db, true)
-	n.Await("the groups are deleted", func() bool { return len(n.madeGroups()) == 0 })
+	n.awaitOnlySharedGroups()
 }
 
 // A subport carries packets all the time, so this one is left plugged: no later plugging can hide a moment of the last pod's reach.
@@ -65,24 +65,29 @@ func TestLiveAPodsFirstMomentOnARecycledPortIsIsolated(t *testing.T) {
 func TestLiveALeaderKilledInAChangeCutsNothingThatStaysAllowed(t *testing.T) {
 	n := newTenant(t, "10.83.0.0/24")
 	node := n.Node(n.Host(0)).Name
-	n.setPolicy(admit("app: web"))
+	policy := n.setPolicy(admit("app: web"))
 	leader := n.StartController(n.flags...)
 	db, web, stranger := n.plugged(node, "db"), n.plugged(node, "web"), n.plugged(node, "stranger")
 	n.awaitReach(web, db, true)
+	n.awaitReach(stranger, web, true)
 	stopWeb, stopStranger := n.keepPinging(web, db), n.keepPinging(stranger, db)
 
 	// Each selects the same pod, through another peer group.
+	interrupted := false
 	for i, label := range []string{"role: web", "app: web, role: web"} {
 		standby := n.Launch(n.flags...)
 		standby.AwaitState("standby")
 		groups, servers, clients := n.madeGroups(), n.Port(db.port).SecurityGroups, n.Port(web.port).SecurityGroups
 		n.setPolicy(admit(label))
-		n.Await("the change has begun", []func() bool{
+		begun := []func() bool{
 			func() bool { return len(n.madeGroups()) > len(groups) },
 			func() bool { return len(n.Port(web.port).SecurityGroups) > len(clients) },
-		}[i])
+		}[i]
+		for deadline := time.Now().Add(time.Minute); !begun(); { // without a pause, in which the change could end
+			require.True(t, time.Now().Before(deadline), "the change has not begun")
+		}
 		leader.Kill()
-		t.Logf("the server had its new rules when the leader died: %t", !slices.Equal(servers, n.Port(db.port).SecurityGroups))
+		interrupted = interrupted || slices.Equal(servers, n.Port(db.port).SecurityGroups)
 		leader = standby
 		n.Await("the change has ended", func() bool {
 			now := n.madeGroups()
@@ -94,6 +99,11 @@ func TestLiveALeaderKilledInAChangeCutsNothingThatStaysAllowed(t *testing.T) {
 	assert.Zero(t, lost)
 	last, _ = stopStranger()
 	assert.Zero(t, last)
+	assert.True(t, interrupted, "a leader died before the server had its new rules")
+
+	require.NoError(t, n.Client.Delete(t.Context(), policy))
+	n.awaitReach(stranger, db, true)
+	n.awaitNoGroups()
 }
 
 func TestLiveGuestsSubportIsIsolated(t *testing.T) {
@@ -144,6 +154,7 @@ func TestLiveMigrationFromKuryrKeepsAPodIsolated(t *testing.T) {
 	require.NoError(t, err, "%s", output)
 	assert.Regexp(t, "(?s)replace +security group "+kuryrs+".*security groups: 4, of which 4 are still to be made; the quota has room", string(output))
 	n.awaitReach(web, db, true)
+	n.awaitReach(stranger, web, true)
 
 	stopWeb, stopStranger := n.keepPinging(web, db), n.keepPinging(stranger, db)
 	n.StartController(n.flags...)
@@ -207,7 +218,7 @@ func BenchmarkPolicyEffect(b *testing.B) {
 				}
 				effects = append(effects, effect.Seconds())
 				require.NoError(b, n.Client.Delete(b.Context(), policy))
-				n.Await("the groups are deleted", func() bool { return len(n.madeGroups()) == 0 })
+				n.awaitNoGroups()
 			}
 			b.Logf("effects %.1f s, updates %.2f s", effects, updates)
 			slices.Sort(effects)
