@@ -119,8 +119,10 @@ func (p pair) call(requests, size int) error {
 
 func pass(from, to int, data []byte) error {
 	left, err := unix.Write(from, data)
-	for n := 0; left > 0 && err == nil; left -= n {
+	for left > 0 && err == nil {
+		var n int
 		n, err = unix.Read(to, data)
+		left -= n
 	}
 	return err
 }

@@ -150,7 +150,9 @@ func TestLiveLinksKeepConnectionsFromOnePortToAPodAndItsServiceApart(t *testing.
 		}
 	}()
 	share := func(_, _ string, socket syscall.RawConn) error {
-		return socket.Control(func(fd uintptr) { assert.NoError(t, unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)) })
+		return socket.Control(func(fd uintptr) {
+			assert.NoError(t, unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEADDR, 1))
+		})
 	}
 	for port, targets := range map[int][]string{4000: {"10.0.0.2:53", "10.96.0.2:53"}, 4001: {"10.96.0.2:53", "10.0.0.2:53"}} {
 		for _, local := range []net.Addr{&net.TCPAddr{Port: port}, &net.UDPAddr{Port: port}} {
