@@ -94,18 +94,24 @@ func (p *Planner) ExtraInterfaces(ctx context.Context, pod *corev1.Pod) ([]Inter
 		}
 		taken[a.Interface] = true
 	}
-	for _, a := range attachments {
-		subnetID, err := p.subnetOf(ctx, pod, a)
+	for position, a := range attachments {
+		network, err := p.networkOf(ctx, pod, a)
 		if err != nil {
 			return nil, err
 		}
-		if subnetID == "" {
+		if network.subnetID == "" {
 			continue // another plugin's network
 		}
 		if len(a.unsupported) > 0 {
 			return nil, refuseNetworks("%.200q cannot be honoured for %s; only %q can", a.unsupported, a.Name, supportedKeys)
 		}
 		name := a.Interface
+		if name == "" && network.viaMultus {
+			// Multus will ask the plugin for this name.
+			if name = fmt.Sprint("net", position+1); taken[name] {
+				return nil, refuseNetworks("the interface name %.64q is invalid or taken", name)
+			}
+		}
 		for n := len(interfaces) + 1; name == ""; n++ {
 			if free := fmt.Sprint("eth", n); !taken[free] {
 				name = free
@@ -116,7 +122,7 @@ func (p *Planner) ExtraInterfaces(ctx context.Context, pod *corev1.Pod) ([]Inter
 		}
 		iface := Interface{
 			Name: name, Definition: cmp.Or(a.Namespace, pod.Namespace) + "/" + a.Name,
-			Spec: pool.Spec{ProjectID: p.Conf.Spec.ProjectID, SubnetIDs: []string{subnetID}},
+			Spec: pool.Spec{ProjectID: p.Conf.Spec.ProjectID, SubnetIDs: []string{network.subnetID}},
 		}
 		if err := p.setIdentity(&iface, a.IPs, a.MAC); err != nil {
 			return nil, refuseNetworks("the ips or mac asked of %s: %v", a.Name, err)
@@ -126,14 +132,20 @@ func (p *Planner) ExtraInterfaces(ctx context.Context, pod *corev1.Pod) ([]Inter
 	return interfaces, nil
 }
 
-// subnetOf returns "" for a definition that has no AnnotationSubnet.
-func (p *Planner) subnetOf(ctx context.Context, pod *corev1.Pod, a attachment) (string, error) {
+// network is what a definition says.
+type network struct {
+	subnetID  string
+	viaMultus bool
+}
+
+// networkOf returns no subnet for a definition that has no AnnotationSubnet.
+func (p *Planner) networkOf(ctx context.Context, pod *corev1.Pod, a attachment) (network, error) {
 	key := client.ObjectKey{Namespace: cmp.Or(a.Namespace, pod.Namespace), Name: a.Name}
 	if len(validation.IsDNS1123Subdomain(key.Name)) > 0 {
-		return "", refuseNetworks("%.64q is not a network's name", key.Name)
+		return network{}, refuseNetworks("%.64q is not a network's name", key.Name)
 	}
 	if len(validation.IsDNS1123Label(key.Namespace)) > 0 {
-		return "", refuseNetworks("%.64q is not a namespace's name", key.Namespace)
+		return network{}, refuseNetworks("%.64q is not a namespace's name", key.Namespace)
 	}
 	var definition unstructured.Unstructured
 	definition.SetGroupVersionKind(DefinitionKind)
@@ -142,13 +154,13 @@ func (p *Planner) subnetOf(ctx context.Context, pod *corev1.Pod, a attachment) (
 	text, ours := definition.GetAnnotations()[AnnotationSubnet]
 	switch {
 	case !allowed && (apierrors.IsNotFound(err) || meta.IsNoMatchError(err)):
-		return "", nil // it could never be ours to wait for
+		return network{}, nil // it could never be ours to wait for
 	case err != nil:
-		return "", fmt.Errorf("read the network attachment definition %s: %w", key, err)
+		return network{}, fmt.Errorf("read the network attachment definition %s: %w", key, err)
 	case !ours:
-		return "", nil
+		return network{}, nil
 	case !allowed:
-		return "", refuseNetworks("the namespace %.64q is not in --shared-network-namespaces", key.Namespace)
+		return network{}, refuseNetworks("the namespace %.64q is not in --shared-network-namespaces", key.Namespace)
 	}
 	var config struct {
 		SubnetID   string `json:"subnetId"`
@@ -156,11 +168,25 @@ func (p *Planner) subnetOf(ctx context.Context, pod *corev1.Pod, a attachment) (
 	}
 	switch err := json.Unmarshal([]byte(text), &config); {
 	case err != nil:
-		return "", refuseNetworks("%s of %s: %v", AnnotationSubnet, key, err)
+		return network{}, refuseNetworks("%s of %s: %v", AnnotationSubnet, key, err)
 	case config.SubnetID == "" || config.DriverType != "":
-		return "", refuseNetworks("%s of %s must have a subnetId and no driverType", AnnotationSubnet, key)
+		return network{}, refuseNetworks("%s of %s must have a subnetId and no driverType", AnnotationSubnet, key)
 	}
-	return config.SubnetID, nil
+	return network{subnetID: config.SubnetID, viaMultus: callsOurPlugin(&definition)}, nil
+}
+
+// callsOurPlugin reports whether a definition has a CNI configuration, or a list, that starts with portpool.
+func callsOurPlugin(definition *unstructured.Unstructured) bool {
+	text, _, _ := unstructured.NestedString(definition.Object, "spec", "config")
+	var config struct {
+		Type    string
+		Plugins []struct{ Type string }
+	}
+	_ = json.Unmarshal([]byte(text), &config) // Multus reports a malformed one
+	if len(config.Plugins) > 0 {
+		config.Type = config.Plugins[0].Type
+	}
+	return config.Type == "portpool"
 }
 
 func refuseNetworks(format string, args ...any) error {

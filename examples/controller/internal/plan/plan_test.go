@@ -71,6 +71,8 @@ func TestNetworksAnnotationAddsInterfaces(t *testing.T) {
 	r.Definition("default", "mesh", "")
 	r.Definition("shop", "sriov", `{"subnetId": "x", "driverType": "sriov"}`)
 	r.Definition("shop", "broken", `{"subnetId"`)
+	r.DefinitionWithCNI("shop", "multus", `{"subnetId": "multus"}`, `{"type": "portpool"}`)
+	r.DefinitionWithCNI("shop", "chain", `{"subnetId": "chain"}`, `{"plugins": [{"type": "portpool"}, {"type": "tuning"}]}`)
 
 	plans := func(annotation string) (string, error) {
 		pod := r.NewPod("web")
@@ -91,7 +93,8 @@ func TestNetworksAnnotationAddsInterfaces(t *testing.T) {
 		"storage, common/backup@eth1":  "eth2=storage eth1=backup",
 		"storage, macvlan@eth1":        "eth2=storage",
 		`[{"name": "macvlan", "default-route": ["10.0.0.1"]}, {"name": "storage", "cni-args": null}]`: "eth1=storage",
-		"macvlan,storage@san0": "san0=storage",
+		"macvlan,storage@san0":                "san0=storage",
+		"macvlan, multus, chain, multus@san0": "net2=multus net3=chain san0=multus",
 		"\n" + `[{"name": "backup", "namespace": "common", "interface": "b0"}, {"name": "storage"}]`: "b0=backup eth2=storage",
 	} {
 		got, err := plans(annotation)
@@ -102,6 +105,7 @@ func TestNetworksAnnotationAddsInterfaces(t *testing.T) {
 		"bank/vault":           `"bank" is not in --shared-network-namespaces`,
 		"shop/../bank/vault":   "is not a network's name",
 		"storage@eth0":         `"eth0" is invalid or taken`,
+		"multus, storage@net1": `"net1" is invalid or taken`,
 		"storage@a/b":          `"a/b" is invalid`,
 		"storage@a, macvlan@a": `"a" is invalid or taken`,
 		`[{"name": "storage", "default-route": [], "cni-args": {"a": 1}}]`: `["cni-args" "default-route"] cannot be honoured`,

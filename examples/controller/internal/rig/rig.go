@@ -140,7 +140,12 @@ func (r *Rig) NewPod(name string) *corev1.Pod {
 
 // Definition adds a network attachment definition. An empty config makes it another plugin's.
 func (r *Rig) Definition(namespace, name, config string) {
-	var definition unstructured.Unstructured
+	r.DefinitionWithCNI(namespace, name, config, "")
+}
+
+// DefinitionWithCNI makes one that also has a CNI configuration, as Multus needs.
+func (r *Rig) DefinitionWithCNI(namespace, name, config, cni string) {
+	definition := unstructured.Unstructured{Object: map[string]any{"spec": map[string]any{"config": cni}}}
 	definition.SetGroupVersionKind(plan.DefinitionKind)
 	definition.SetNamespace(namespace)
 	definition.SetName(name)
