@@ -25,7 +25,7 @@ archives:
 checksum:
   name_template: checksums.txt
   extra_files:
-    - glob: bin/*.yaml
+    - glob: bin/*
 
 changelog: {disable: true}
 release: {disable: true}

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	_ "golang.org/x/crypto/x509roots/fallback" // the image has no CA certificates of its own
 
 	"github.com/portpool/portpool/pool/pooladmin"
 	"github.com/portpool/portpool/version"

@@ -46,6 +46,7 @@ func TestLiveKubeletAStatefulSetsPodMovesAndAnswersAtTheSameAddress(t *testing.T
 func TestLiveKubeletAVIPMovesBetweenTwoPods(t *testing.T) {
 	const vip = "10.10.255.250"
 	n := deployed(t, "--address-pair-ranges="+vip+"/32").namespace()
+	n.privilege(n.name)
 	client := n.start("client", "node-1", "serve")
 	// Each does what keepalived would: it takes the address, and announces it.
 	holder := func(name, node string) *corev1.Pod {

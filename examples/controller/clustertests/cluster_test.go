@@ -32,7 +32,9 @@ const (
 	// patience bounds every wait. It is long because the lab may be busy.
 	patience = 5 * time.Minute
 
-	system      = "--namespace=portpool-system"
+	systemNamespace = "portpool-system"
+
+	system      = "--namespace=" + systemNamespace
 	controllers = "deployment/portpool-controller"
 	agents      = "daemonset/portpool-node"
 )

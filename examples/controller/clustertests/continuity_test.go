@@ -3,10 +3,6 @@
 package clustertests
 
 import (
-	"crypto/sha256"
-	"fmt"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -72,17 +68,14 @@ func (n namespace) portsByPod() map[string]string {
 
 // upgradeAgents rolls out a plugin that differs from the installed one by a byte at its end.
 func (c *cluster) upgradeAgents() {
-	bin := filepath.Join(os.Getenv("LAB_DIR"), "data/bin")
-	program, err := os.ReadFile(filepath.Join(bin, "portpool"))
-	require.NoError(c.t, err)
-	program = append(program, 0)
-	file, sum := filepath.Join(c.t.TempDir(), "portpool"), fmt.Sprintf("%x", sha256.Sum256(program))
-	require.NoError(c.t, os.WriteFile(file, program, 0o700))
-	c.lab("image", "localhost/portpool-next:lab", file, filepath.Join(bin, "portmap"), filepath.Join(bin, "bandwidth"))
+	dir := c.t.TempDir()
+	sum := c.on("node-1", "cd "+dir+`; cp /opt/cni/bin/portpool .; cp /opt/cni/bin/portpool-portmap portmap
+		cp /opt/cni/bin/portpool-bandwidth bandwidth; echo >>portpool; sha256sum <portpool`)
+	c.lab("image", "localhost/portpool-next:lab", dir+"/portpool", dir+"/portmap", dir+"/bandwidth")
 	c.kubectl(system, "set", "image", agents, "agent=localhost/portpool-next:lab")
 	c.awaitRollout(system, agents)
 	for _, node := range nodes {
-		assert.Contains(c.t, c.on(node, "sha256sum /opt/cni/bin/portpool"), sum)
+		assert.Equal(c.t, sum, c.on(node, "sha256sum </opt/cni/bin/portpool"))
 	}
 }
 

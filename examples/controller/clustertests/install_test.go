@@ -16,6 +16,28 @@ import (
 // These are the commits of the releases, from which every later one must upgrade.
 const firstRelease, secondRelease = "4edb285", "9d44605"
 
+func TestLiveKubeletTheInstallComesUpAtBaselineBeforeTheCloudProvider(t *testing.T) {
+	const uninitialized = "node.cloudprovider.kubernetes.io/uninitialized"
+	n := deployed(t).namespace()
+	onHost := &corev1.Pod{ObjectMeta: n.meta("on-host"), Spec: podSpec("node-1", "serve")}
+	onHost.Spec.HostNetwork = true
+	require.ErrorContains(t, n.api.Create(n.ctx, onHost), `violates PodSecurity "baseline`)
+
+	n.lab("undeploy")
+	n.kubectl("wait", "nodes", "--all", "--for=condition=Ready=false", "--timeout", patience.String())
+	n.kubectl("taint", "nodes", "--all", uninitialized+"=true:NoSchedule")
+	t.Cleanup(func() { n.kubectl("taint", "nodes", "--all", uninitialized+"-") })
+
+	n.kubectl("apply", "--kustomize", filepath.Join(os.Getenv("LAB_DIR"), "site"))
+	n.awaitRollout(system, controllers)
+	n.awaitRollout(system, agents)
+
+	// Like a provider that waits for the pod network, this is scheduled only once a node is Ready.
+	provider := &corev1.Pod{ObjectMeta: n.meta("provider"), Spec: podSpec("", "serve")}
+	provider.Spec.Tolerations = []corev1.Toleration{{Key: uninitialized, Operator: corev1.TolerationOpExists}}
+	assert.Equal(t, "ok", n.awaitAnswer(n.launch(provider), "https://10.96.0.1/readyz"))
+}
+
 func TestLiveKubeletUninstallRefusesAndThenLeavesNothing(t *testing.T) {
 	n := deployed(t).namespace()
 	pod, network := n.start("in-the-way", "node-1", "serve"), os.Getenv("LAB_NETWORK_ID")
@@ -114,6 +136,7 @@ configMapGenerator:
   - {name: portpool-settings, behavior: merge, literals: [CLOUD=$OS_CLOUD, SUBNETS=$LAB_SUBNET_ID, SECURITY_GROUPS=$LAB_SG_OPEN_ID]}
 `)), 0o600))
 	c.kubectl("apply", "--kustomize", in("site"))
+	c.privilege(systemNamespace)
 	c.awaitRollout(system, agents)
 	c.kubectl("apply", "--filename", in("examples/lab/cluster/coredns.yaml"))
 	c.awaitRollout("--namespace=kube-system", "deployment/coredns")
@@ -131,6 +154,7 @@ func (c *cluster) installFirstRelease() {
 		"POD_SUBNET_ID", os.Getenv("LAB_SUBNET_ID")+"\n            - --security-groups="+os.Getenv("LAB_SG_OPEN_ID"),
 	).Replace(string(deployment))), 0o600))
 	c.kubectl("apply", "-f", manifests+"crds.yaml", "-f", manifests+"rbac.yaml", "-f", manifests+"node-rbac.yaml")
+	c.privilege(systemNamespace)
 	c.kubectl(system, "create", "secret", "generic", "portpool-openstack", "--from-file", os.Getenv("OS_CLIENT_CONFIG_FILE"))
 	c.kubectl("apply", "-f", manifests+"deployment.yaml")
 	for _, node := range nodes {

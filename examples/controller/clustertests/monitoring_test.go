@@ -26,12 +26,12 @@ func TestLiveKubeletPrometheusScrapesBothWorkloadsAndAlertsOnAFrozenNeutron(t *t
 		t.Skip("needs prometheus")
 	}
 	c := deployed(t)
-	component, err := filepath.Abs("../../../deploy/monitoring")
-	require.NoError(t, err)
+	site := filepath.Join(os.Getenv("LAB_DIR"), "site")
+	component := filepath.Join(site, "deploy/monitoring")
 	dir, overlay := t.TempDir(), t.TempDir()
 	relative := func(path string) string { return c.must(filepath.Rel(overlay, path)) }
 	require.NoError(t, os.WriteFile(filepath.Join(overlay, "kustomization.yaml"), fmt.Appendf(nil,
-		"resources: [%q]\ncomponents: [%q]\n", relative(filepath.Join(os.Getenv("LAB_DIR"), "site")), relative(component)), 0o600))
+		"resources: [%q]\ncomponents: [%q]\n", relative(site), relative(component)), 0o600))
 	c.kubectl("apply", "--kustomize", overlay)
 	c.awaitRollout(system, controllers)
 	c.awaitRollout(system, agents)

@@ -51,6 +51,7 @@ const hostPort = 8090
 // server returns a pod on node-1 that also has a hostPort.
 func (n namespace) server(name string, edits ...func(*corev1.Pod)) *corev1.Pod {
 	n.t.Helper()
+	n.privilege(n.name)
 	pod := &corev1.Pod{ObjectMeta: n.meta(name), Spec: podSpec("node-1", "serve")}
 	pod.Spec.Containers[0].Ports = []corev1.ContainerPort{{ContainerPort: 8080, HostPort: hostPort}}
 	for _, edit := range edits {

@@ -43,6 +43,12 @@ func (c *cluster) namespace() namespace {
 	return n
 }
 
+// privilege lifts the lab's Pod Security level, baseline, from a namespace.
+func (c *cluster) privilege(namespace string) {
+	c.t.Helper()
+	c.kubectl("label", "--overwrite", "namespace", namespace, "pod-security.kubernetes.io/enforce=privileged")
+}
+
 func (n namespace) delete() {
 	n.t.Helper()
 	n.kubectl("delete", "namespace", n.name, "--ignore-not-found", "--timeout", patience.String())

@@ -63,6 +63,7 @@ start_control_plane() {
     --tls-cert-file "$dir/apiserver.crt" --tls-private-key-file "$dir/apiserver.key" \
     --client-ca-file "$dir/tls.crt" --token-auth-file "$dir/tokens.csv" \
     --authorization-mode Node,RBAC --enable-admission-plugins NodeRestriction \
+    --admission-control-config-file "$HERE/cluster/admission.yaml" \
     --kubelet-client-certificate "$dir/admin.crt" --kubelet-client-key "$dir/admin.key" \
     --kubelet-preferred-address-types InternalIP --service-cluster-ip-range "$SERVICE_CIDR,$SERVICE_CIDR6" \
     --service-account-issuer https://kubernetes.default.svc --service-account-key-file "$dir/apiserver.crt" \

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
-# Container images without a registry, and portpool's installation on the lab's cluster.
+# Images of the machine's own programs, and portpool's installation on the lab's cluster.
 
-readonly DEPLOY_TIMEOUT=10m
+readonly DEPLOY_TIMEOUT=10m PORTPOOL_IMAGE=localhost/portpool-controller
 
 # load_image NAME ROOT ENTRYPOINT_JSON [COMMAND_JSON]: gives every node an image of one layer, and removes ROOT.
 load_image() {
@@ -58,20 +58,23 @@ load_base_images() {
     load_busybox localhost/pause:lab '["/bin/sleep", "2147483647"]'
 }
 
-# Prints the image's tag, which changes with the programs, so that pods are replaced only then.
-build_portpool() {
-  local bin=$DATA/bin tag
-  command -v go >/dev/null || die "deploy needs Go"
-  go build -C "$HERE/../controller" -buildvcs=false -o "$bin/controller"
-  go build -C "$HERE/../cni" -buildvcs=false -o "$bin/portpool"
-  go build -C "$HERE/../poolctl" -buildvcs=false -o "$bin/poolctl"
-  go build -C "$HERE/../cni" -buildvcs=false -o "$bin/" tool # the reference plugins
-  tag=$(cat "$bin"/* | sha256sum | cut -c1-12)
-  once "image-$tag" load_programs "localhost/portpool-controller:$tag" "$bin"/{controller,portpool,poolctl,portmap,bandwidth}
-  echo "$tag"
+# Prints a version that changes with the sources, so that the image is built only then.
+source_version() (
+  cd "$HERE/../.." || exit
+  find . \( -path './.*' -o -path ./bin -o -path ./dist -o -path ./site -o -path ./docs -o -path ./examples/lab \) -prune \
+    -o -type f ! -name '*_test.go' ! -name '*.md' -print0 | sort -z | xargs -0 sha256sum | sha256sum | sed -E 's/(.{12}).*/lab-\1/'
+)
+
+# load_package VERSION: packs as for a release, and gives the nodes the image.
+load_package() {
+  local n
+  IMAGE=$PORTPOOL_IMAGE PATH=$LAB_TOOLS/ko/bin:$PATH "$HERE/../../scripts/package" "$1" "$DATA/packages/$1" || return
+  for n in $(node_numbers); do
+    on_node "node-$n" ctr -n k8s.io images import --index-name "$PORTPOOL_IMAGE:$1" - <"$DATA/packages/$1/portpool-image.tar" || return
+  done
 }
 
-# write_site TAG [SETTING=VALUE | --FLAG]...: what docs/install.md has an operator write.
+# write_site VERSION [SETTING=VALUE | --FLAG]...: what docs/install.md has an operator write.
 write_site() {
   local site=$LAB_DIR/site name flags=()
   local -A settings=([CLOUD]=lab-admin [SUBNETS]=$LAB_SUBNET_ID [SECURITY_GROUPS]=$LAB_SG_OPEN_ID)
@@ -82,13 +85,13 @@ write_site() {
       *) die "deploy takes SETTING=VALUE and --FLAG=VALUE, not $name" ;;
     esac
   done
-  mkdir -p "$site"
+  rm -rf "$site"
+  mkdir "$site"
   cp "$ETC/clouds.yaml" "$site/"
+  tar -C "$site" -xf "$DATA/packages/$1/portpool-manifests.tar.gz"
   cat >"$site/kustomization.yaml" <<END
-resources: [$(realpath --relative-to "$site" "$HERE/../../deploy/bare-metal" | jq -R .)]
+resources: [deploy/bare-metal]
 namespace: portpool-system
-images:
-  - {name: portpool-controller, newName: localhost/portpool-controller, newTag: "$1"}
 secretGenerator:
   - {name: portpool-openstack, files: [clouds.yaml]}
 configMapGenerator:
@@ -107,13 +110,15 @@ END
 }
 
 cmd_deploy() {
-  local tag workload
+  local version workload
   need_kubelets
   # shellcheck source=/dev/null
   source "$LAB_DIR/ids"
-  say "building the image"
-  tag=$(build_portpool)
-  write_site "$tag" "$@"
+  command -v go >/dev/null || die "deploy needs Go"
+  version=$(source_version)
+  say "packing $version; the first build takes some minutes"
+  once "package-$version" load_package "$version"
+  write_site "$version" "$@"
   kubectl apply -k "$LAB_DIR/site"
   for workload in deployment/portpool-controller daemonset/portpool-node; do
     kubectl -n portpool-system rollout status "$workload" --timeout "$DEPLOY_TIMEOUT"
@@ -129,7 +134,7 @@ cmd_undeploy() {
   [[ -d $LAB_DIR/site ]] || return 0
   kubectl delete -f "$HERE/cluster/coredns.yaml" --ignore-not-found --cascade=foreground
   await kube-apiserver no_records_in kube-system
-  KUBECONFIG=$ETC/kubeconfig KUBECACHEDIR=$RUN/kubectl PATH=$KUBE_BIN:$PATH "$HERE/../../deploy/uninstall" "$LAB_DIR/site"
+  KUBECONFIG=$ETC/kubeconfig KUBECACHEDIR=$RUN/kubectl PATH=$KUBE_BIN:$PATH "$LAB_DIR/site/deploy/uninstall" "$LAB_DIR/site"
 }
 
 no_records_in() { [[ -z $(kubectl get podports --field-selector "spec.pod.namespace=$1" --output name) ]]; }

@@ -8,13 +8,14 @@ readonly CGROUP_CONTROLLERS=(cpu cpuacct cpuset memory devices freezer blkio pid
 with_kubelets() { [[ $LAB_KUBELET == yes ]]; }
 
 kubelets_installed() {
-  kube_installed && [[ -x $LAB_TOOLS/coredns/bin/coredns ]] && debs_installed / "${KUBELET_PACKAGES[@]}"
+  kube_installed && [[ -x $LAB_TOOLS/coredns/bin/coredns && -x $LAB_TOOLS/ko/bin/ko ]] && debs_installed / "${KUBELET_PACKAGES[@]}"
 }
 
 install_kubelets() {
   install_debs "${KUBELET_PACKAGES[@]}"
   kube_installed || install_kube
-  kubelets_installed || micromamba create -qy -p "$LAB_TOOLS/coredns" -c conda-forge coredns
+  [[ -x $LAB_TOOLS/coredns/bin/coredns ]] || micromamba create -qy -p "$LAB_TOOLS/coredns" -c conda-forge coredns
+  [[ -x $LAB_TOOLS/ko/bin/ko ]] || micromamba create -qy -p "$LAB_TOOLS/ko" -c conda-forge ko crane
 }
 
 check_kubelets_can_start() {
