@@ -38,11 +38,7 @@ type plugin struct {
 func (p plugin) add(ctx context.Context, id wiring.AttachmentID, netns string, pod k8stypes.UID) (*current.Result, error) {
 	// Multus calls once for each of a pod's networks, but the first call has plugged them all.
 	if first, ok := p.Store.Sibling(id); ok {
-		i := slices.IndexFunc(first.Ports, func(port wiring.Port) bool { return port.Name == id.IfName })
-		if i < 0 {
-			return nil, fmt.Errorf("the pod has no port for %s; ask for one in its annotation k8s.v1.cni.cncf.io/networks", id.IfName)
-		}
-		return resultOf(netns, first.Ports[i]), p.checkWishes(first.Ports[i])
+		return p.addFurther(first, id.IfName, netns)
 	}
 	record, err := p.source.Ports(ctx, pod)
 	if err != nil {
@@ -71,7 +67,24 @@ func (p plugin) add(ctx context.Context, id wiring.AttachmentID, netns string, p
 		}
 		return nil, err
 	}
-	return resultOf(netns, ports...), nil
+	return resultOf(netns, slices.DeleteFunc(ports, wiring.Port.Reserved)...), nil
+}
+
+// addFurther hands over an interface that the sandbox's first ADD has plugged.
+func (p plugin) addFurther(first wiring.Attachment, name, netns string) (*current.Result, error) {
+	port, ok := first.PortFor(name)
+	if !ok {
+		return nil, fmt.Errorf("the pod has no port for %s; ask for one in its annotation k8s.v1.cni.cncf.io/networks", name)
+	}
+	if err := p.checkWishes(port.Claimed()); err != nil {
+		return nil, err
+	}
+	if port.Reserved() {
+		if err := p.Wiring.Claim(netns, port); err != nil {
+			return nil, fmt.Errorf("name the interface %s (port %s): %w", name, port.ID, err)
+		}
+	}
+	return resultOf(netns, port.Claimed()), nil
 }
 
 func resultOf(netns string, ports ...wiring.Port) *current.Result {

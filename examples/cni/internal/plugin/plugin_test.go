@@ -48,6 +48,12 @@ func (w *world) Plug(_ context.Context, netns string, p wiring.Port) error {
 	return w.failures["plug "+p.Name]
 }
 
+func (w *world) Claim(netns string, p wiring.Port) error {
+	delete(w.links, netns+"/"+p.Name)
+	w.links[netns+"/"+p.Claimed().Name] = true
+	return nil
+}
+
 func (w *world) ReportsFlows(_ context.Context, p wiring.Port) bool {
 	return w.failures["flows "+p.Name] == nil
 }
@@ -219,6 +225,24 @@ func TestASecondCallForOneSandboxDescribesItsInterfaceAndUnplugsNothing(t *testi
 	assert.ErrorContains(t, err, "no port for net9")
 	require.NoError(t, p.Del(t.Context(), second, "a"))
 	assert.Equal(t, map[string]bool{"a/eth0": true, "a/eth1": true}, w.links)
+}
+
+func TestAnInterfaceForMultusGetsItsNameOnlyWhenAskedFor(t *testing.T) {
+	p, w := newPlugin(t)
+	w.record.Spec.Interfaces[1].Name = v1.ReservedPrefix + "net1"
+	result, err := p.add(t.Context(), wiring.AttachmentID{ContainerID: "a", IfName: "eth0"}, "a", "uid")
+	require.NoError(t, err)
+	for _, iface := range result.Interfaces {
+		assert.NotContains(t, iface.Name, "net1")
+	}
+	assert.NotContains(t, w.links, "a/net1", "Multus would refuse it")
+
+	second := wiring.AttachmentID{ContainerID: "a", IfName: "net1"}
+	result, err = p.add(t.Context(), second, "a", "uid")
+	require.NoError(t, err)
+	assert.Equal(t, "net1", result.Interfaces[0].Name)
+	assert.Equal(t, map[string]bool{"a/eth0": true, "a/net1": true}, w.links)
+	assert.NoError(t, p.Check(t.Context(), second, "a"))
 }
 
 func TestAnAddressOrMACThatThePortLacksIsRefused(t *testing.T) {

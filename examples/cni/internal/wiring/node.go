@@ -68,6 +68,11 @@ func (n Node) Plug(ctx context.Context, netns string, p Port) error {
 	return pod.Do(func(ns.NetNS) error { return computeChecksums(p.Name) })
 }
 
+// Claim implements [Wiring].
+func (n Node) Claim(netns string, p Port) error {
+	return ns.WithNetNSPath(netns, func(ns.NetNS) error { return claim(p) })
+}
+
 // provisionalName is what an interface in a VM is made with. Older kernels refuse
 // a name that the node has, such as eth0, even for another namespace.
 func (p Port) provisionalName() string { return "pp" + strings.ReplaceAll(p.MAC, ":", "") }
@@ -132,7 +137,7 @@ func (n Node) Unplug(ctx context.Context, netns string, p Port) error {
 	err := ns.WithNetNSPath(netns, func(ns.NetNS) error {
 		// An ADD that failed because the name was taken must leave that interface alone.
 		ours := func(link netlink.Link) bool { return link.Attrs().HardwareAddr.String() == p.MAC }
-		return errors.Join(deleteLink(p.Name, ours), deleteLink(p.provisionalName(), ours))
+		return errors.Join(deleteLink(p.Name, ours), deleteLink(p.Claimed().Name, ours), deleteLink(p.provisionalName(), ours))
 	})
 	if errors.As(err, new(ns.NSPathNotExistErr)) || errors.As(err, new(ns.NSPathNotNSErr)) {
 		return nil // the interface went with its namespace

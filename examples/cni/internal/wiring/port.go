@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/containernetworking/cni/pkg/types"
 	current "github.com/containernetworking/cni/pkg/types/100"
@@ -36,6 +37,15 @@ type Port struct {
 
 // inVM reports an interface that is a child of the node's NIC, and on no switch.
 func (p Port) inVM() bool { return p.VLAN != 0 || p.Macvlan }
+
+// Reserved reports an interface that a later ADD is to give its name.
+func (p Port) Reserved() bool { return strings.HasPrefix(p.Name, v1.ReservedPrefix) }
+
+// Claimed is the port as that ADD leaves it. The stored one keeps the reserved name.
+func (p Port) Claimed() Port {
+	p.Name = strings.TrimPrefix(p.Name, v1.ReservedPrefix)
+	return p
+}
 
 // VIFMacvlan is the VIF type that the macvlan driver gives its ports.
 const VIFMacvlan = "macvlan"
@@ -100,7 +110,7 @@ func (p *Port) planLink(iface v1.Interface, id AttachmentID) error {
 	if details.HybridPlug {
 		return errors.New("the port needs a hybrid plug, without which its security groups would not apply; use Neutron's openvswitch firewall driver")
 	}
-	p.HostName = hostName(id.ContainerID, p.Name)
+	p.HostName = hostName(id.ContainerID, p.Claimed().Name)
 	p.Bridge = details.BridgeName
 	for _, driver := range details.BoundDrivers {
 		p.OVN = p.OVN || driver == "ovn"

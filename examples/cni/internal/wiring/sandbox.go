@@ -3,6 +3,7 @@ package wiring
 // The functions in this file run inside a pod's network namespace.
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"slices"
@@ -36,6 +37,18 @@ func configure(p Port) error {
 	return nil
 }
 
+// claim must take the interface down to rename it, which drops its routes and IPv6 addresses.
+func claim(p Port) error {
+	link, err := netlinksafe.LinkByName(p.Name)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(netlink.LinkSetDown(link), netlink.LinkSetName(link, p.Claimed().Name)); err != nil {
+		return err
+	}
+	return configure(p.Claimed())
+}
+
 func addAddress(link netlink.Link, a Address) error {
 	addr := &netlink.Addr{IPNet: IPNet(a.Prefix)}
 	if a.Prefix.Addr().Is6() {
@@ -45,7 +58,7 @@ func addAddress(link netlink.Link, a Address) error {
 			return err
 		}
 	}
-	return netlink.AddrAdd(link, addr)
+	return netlink.AddrReplace(link, addr)
 }
 
 // KernelRoute is a route through a port's interface.
@@ -78,6 +91,9 @@ func computeChecksums(name string) error {
 // it. It allows for additions, and for an MTU that a later plugin has tuned.
 func verify(p Port) error {
 	link, err := netlinksafe.LinkByName(p.Name)
+	if err != nil && p.Reserved() {
+		return verify(p.Claimed())
+	}
 	if err != nil {
 		return err
 	}

@@ -16,6 +16,8 @@ import (
 // Wiring changes the node's links and its switch.
 type Wiring interface {
 	Plug(ctx context.Context, netns string, p Port) error
+	// Claim gives a plugged, reserved interface its name.
+	Claim(netns string, p Port) error
 	// ReportsFlows says whether the switch can tell when it serves a port, and AwaitFlows returns once it does.
 	ReportsFlows(ctx context.Context, p Port) bool
 	AwaitFlows(ctx context.Context, p Port) error
@@ -79,8 +81,8 @@ func (s Sandboxes) Check(ctx context.Context, id AttachmentID, netns string) err
 	a, err := s.Store.Get(id)
 	if errors.Is(err, fs.ErrNotExist) {
 		first, _ := s.Store.Sibling(id)
-		if i := slices.IndexFunc(first.Ports, func(p Port) bool { return p.Name == id.IfName }); i >= 0 {
-			return s.Wiring.Check(ctx, netns, first.Ports[i])
+		if port, ok := first.PortFor(id.IfName); ok {
+			return s.Wiring.Check(ctx, netns, port.Claimed())
 		}
 		return types.NewError(types.ErrUnknownContainer, fmt.Sprintf("container %s has no %s", id.ContainerID, id.IfName), "")
 	}

@@ -26,6 +26,16 @@ type Attachment struct {
 	Ports []Port       `json:"ports"`
 }
 
+// PortFor finds the port that has an interface name, or is reserved for it.
+func (a Attachment) PortFor(name string) (Port, bool) {
+	for _, port := range a.Ports {
+		if port.Claimed().Name == name {
+			return port, true
+		}
+	}
+	return Port{}, false
+}
+
 // Store keeps a file for each attachment of one network, so that DEL, CHECK and
 // GC need neither the controller nor Kubernetes. It must outlive a reboot, as
 // the switch's database does.

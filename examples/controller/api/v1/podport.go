@@ -53,6 +53,10 @@ type PodReference struct {
 	StatefulSetUID types.UID `json:"statefulSetUID,omitempty"`
 }
 
+// ReservedPrefix starts the name of an interface that Multus will ask for under the rest of that name.
+// Multus refuses a name that the pod has already, so the plugin renames the interface only then.
+const ReservedPrefix = "_"
+
 // Interface is one port, with all that a CNI plugin needs to plug it.
 type Interface struct {
 	// Name is the interface's name in the pod.

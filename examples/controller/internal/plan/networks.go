@@ -29,6 +29,7 @@ const (
 	AnnotationSubnet = "openstack.org/kuryr-config"
 
 	maxExtraInterfaces = 32
+	maxInterfaceName   = 15
 )
 
 // DefinitionKind is the type of network attachment definitions.
@@ -107,8 +108,7 @@ func (p *Planner) ExtraInterfaces(ctx context.Context, pod *corev1.Pod) ([]Inter
 		}
 		name := a.Interface
 		if name == "" && network.viaMultus {
-			// Multus will ask the plugin for this name.
-			if name = fmt.Sprint("net", position+1); taken[name] {
+			if name = fmt.Sprint("net", position+1); taken[name] { // as Multus names it
 				return nil, refuseNetworks("the interface name %.64q is invalid or taken", name)
 			}
 		}
@@ -120,6 +120,12 @@ func (p *Planner) ExtraInterfaces(ctx context.Context, pod *corev1.Pod) ([]Inter
 		if !interfaceName.MatchString(name) {
 			return nil, refuseNetworks("the interface name %.64q is invalid or taken", name)
 		}
+		taken[name] = true
+		if network.viaMultus {
+			if name = v1.ReservedPrefix + name; len(name) > maxInterfaceName {
+				return nil, refuseNetworks("under Multus, the interface name for %s may have %d characters", a.Name, maxInterfaceName-len(v1.ReservedPrefix))
+			}
+		}
 		iface := Interface{
 			Name: name, Definition: cmp.Or(a.Namespace, pod.Namespace) + "/" + a.Name,
 			Spec: pool.Spec{ProjectID: p.Conf.Spec.ProjectID, SubnetIDs: []string{network.subnetID}},
@@ -127,7 +133,7 @@ func (p *Planner) ExtraInterfaces(ctx context.Context, pod *corev1.Pod) ([]Inter
 		if err := p.setIdentity(&iface, a.IPs, a.MAC); err != nil {
 			return nil, refuseNetworks("the ips or mac asked of %s: %v", a.Name, err)
 		}
-		taken[name], interfaces = true, append(interfaces, iface)
+		interfaces = append(interfaces, iface)
 	}
 	return interfaces, nil
 }

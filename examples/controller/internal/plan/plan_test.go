@@ -94,7 +94,7 @@ func TestNetworksAnnotationAddsInterfaces(t *testing.T) {
 		"storage, macvlan@eth1":        "eth2=storage",
 		`[{"name": "macvlan", "default-route": ["10.0.0.1"]}, {"name": "storage", "cni-args": null}]`: "eth1=storage",
 		"macvlan,storage@san0":                "san0=storage",
-		"macvlan, multus, chain, multus@san0": "net2=multus net3=chain san0=multus",
+		"macvlan, multus, chain, multus@san0": "_net2=multus _net3=chain _san0=multus",
 		"\n" + `[{"name": "backup", "namespace": "common", "interface": "b0"}, {"name": "storage"}]`: "b0=backup eth2=storage",
 	} {
 		got, err := plans(annotation)
@@ -102,12 +102,13 @@ func TestNetworksAnnotationAddsInterfaces(t *testing.T) {
 		assert.Equal(t, want, got)
 	}
 	for annotation, want := range map[string]string{
-		"bank/vault":           `"bank" is not in --shared-network-namespaces`,
-		"shop/../bank/vault":   "is not a network's name",
-		"storage@eth0":         `"eth0" is invalid or taken`,
-		"multus, storage@net1": `"net1" is invalid or taken`,
-		"storage@a/b":          `"a/b" is invalid`,
-		"storage@a, macvlan@a": `"a" is invalid or taken`,
+		"bank/vault":             `"bank" is not in --shared-network-namespaces`,
+		"shop/../bank/vault":     "is not a network's name",
+		"storage@eth0":           `"eth0" is invalid or taken`,
+		"multus, storage@net1":   `"net1" is invalid or taken`,
+		"multus@fifteen-letters": "may have 14 characters",
+		"storage@a/b":            `"a/b" is invalid`,
+		"storage@a, macvlan@a":   `"a" is invalid or taken`,
 		`[{"name": "storage", "default-route": [], "cni-args": {"a": 1}}]`: `["cni-args" "default-route"] cannot be honoured`,
 		"missing":                      "shop/missing",
 		"sriov":                        "no driverType",

@@ -28,9 +28,10 @@ type networkStatus struct {
 }
 
 // publishStatus adds the interfaces of a pod that has several to its annotationNetworkStatus.
-// It keeps what others have written, such as Multus.
+// It keeps what others have written, and leaves it to Multus if that asks for one of them.
 func (r *Reconciler) publishStatus(ctx context.Context, pod *corev1.Pod, interfaces []v1.Interface) error {
-	if len(interfaces) < 2 || pod.DeletionTimestamp != nil {
+	byMultus := func(iface v1.Interface) bool { return strings.HasPrefix(iface.Name, v1.ReservedPrefix) }
+	if len(interfaces) < 2 || slices.ContainsFunc(interfaces, byMultus) || pod.DeletionTimestamp != nil {
 		return nil
 	}
 	var entries []json.RawMessage
