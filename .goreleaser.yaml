@@ -17,6 +17,9 @@ builds:
   - {<<: *program, id: controller, binary: controller, dir: examples/controller, main: .}
   - {<<: *program, id: cni, binary: portpool, dir: examples/cni, main: .}
   - {<<: *program, id: ipam, binary: portpool-ipam, dir: examples/cni, main: ./portpool-ipam}
+  # The agent looks for the reference plugins beside itself.
+  - {<<: *program, id: portmap, binary: portmap, dir: examples/cni, main: github.com/containernetworking/plugins/plugins/meta/portmap, no_main_check: true}
+  - {<<: *program, id: bandwidth, binary: bandwidth, dir: examples/cni, main: github.com/containernetworking/plugins/plugins/meta/bandwidth, no_main_check: true}
   - {<<: *program, id: bench, binary: bench, dir: examples/bench, main: .}
 
 archives:
