@@ -65,17 +65,20 @@ func (l *lessor) resolved(a *pendingAcquire, target Target, err error) {
 	}
 }
 
-// enqueue puts an acquire in line for a pool's ports.
+// enqueue gives an acquire one of a pool's ports, or puts it in line for one.
 func (l *lessor) enqueue(a *pendingAcquire, p *keyedPool) {
 	a.pool, a.stage, a.joined = p, WaitCreating, l.tick()
 	a.delayed(nil, time.Time{})
-	a.joinLine(false)
 	if p.acquires++; p.key.isFixed() {
 		p.identity = new(a.req.identity())
 	}
 	p.news.arrived = true
 	l.noteOwner(p)
-	l.markPool(p)
+	if l.markPool(p); p.waiters.Len() == 0 && p.count(idle) > 0 {
+		l.handOver(a, p.ports[idle].first)
+	} else {
+		a.joinLine(false)
+	}
 }
 
 // transfer moves a waiter to another pool's line.
