@@ -4,6 +4,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/portsbinding"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -151,6 +153,22 @@ func TestLateUnbindOfALentPortMissesItsNextLease(t *testing.T) {
 		r.fake.Inject(neutronfake.OpUpdatePort, 1, neutronfake.Fault{Effect: neutronfake.AppliedLate, Delay: 20 * time.Second})
 		r.release("a")
 		r.lend("b", own.ID, r.spec.Host).lease()
+		r.pass(time.Minute)
+
+		assert.Equal(t, r.spec.Host, r.port(own.ID).Host)
+	})
+}
+
+func TestLentPortThatAPredecessorUnbindsLateIsBoundAgain(t *testing.T) {
+	onBareMetal(t, func(t *testing.T, r *rig) {
+		r.useStore()
+		r.start()
+		r.acquire("resident")
+		own := r.fake.AddPort(neutronfake.PortOpts{NetworkID: r.network.ID})
+		r.restart()
+		r.lend("a", own.ID, r.spec.Host).lease()
+		require.NoError(t, ports.Update(t.Context(), r.fake.Client(), own.ID, portsbinding.UpdateOptsExt{UpdateOptsBuilder: ports.UpdateOpts{}, HostID: new("")}).Err)
+
 		r.pass(time.Minute)
 
 		assert.Equal(t, r.spec.Host, r.port(own.ID).Host)

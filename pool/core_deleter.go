@@ -78,6 +78,11 @@ func (d *deleter) retryNow(p *port) {
 }
 
 func (d *deleter) enqueue(p *port) {
+	// A late write of the Manager before may bring back its address pairs. Once the port is gone, nothing shows whose they are.
+	if p.ParentID != "" && d.predecessorMayWrite() {
+		d.wait(p, deleting, d.leasesSettle().Sub(d.now))
+		return
+	}
 	d.pin(p)
 	batch, trunk := d.open[p.uplink()], p.uplink()
 	if batch == nil || len(batch.ports) >= d.cfg.Batch {

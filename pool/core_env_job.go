@@ -49,18 +49,15 @@ type (
 	}
 	createCall struct {
 		order Order
-		// identity is set for a port with fixed addresses or MAC.
-		identity *identity
-		made     []Observation
+		made  []Observation
 	}
 	attachCall struct {
 		target          Target
 		ports, attached []Observation
 	}
 	updateCall struct {
-		port       Handle
-		change     Change
-		attributes *Attributes
+		port   Handle
+		change Change
 	}
 	bindCall struct {
 		port Handle

@@ -101,7 +101,7 @@ func (f *filler) takeAttached(ports []loosePort, attached listing) (rest []loose
 			continue
 		}
 		f.observe(loose.port, seen) // also if it is being deleted, which needs its trunk
-		loose.placed = f.now.Unix()
+		loose.placed, loose.settleBy = f.now.Unix(), later(loose.settleBy, f.now.Add(bindPatience))
 		f.recheckHost(seen.Spec.Host, seen.Port.uplink())
 		if f.unpin(loose.port); loose.state == activating {
 			loose.order.tally(f.recycler.dispose(loose.port, seen))

@@ -94,7 +94,7 @@ func (f *filler) placeOrder(p *keyedPool) *job {
 		Tags: f.cfg.Tags,
 	}}
 	if p.key.isFixed() {
-		call.identity = p.identity
+		call.order.Addresses, call.order.MAC = p.identity.addresses, p.identity.mac
 	}
 	return &job{call: call, writes: n, values: p.callerValues(), apply: func(err error) { f.receive(o, call.made, err) }}
 }

@@ -84,7 +84,7 @@ func (im *importer) findEarlierLease(a *pendingAcquire) operation {
 				return
 			}
 			// The new name goes first, or a successor could find the owner with two ports.
-			im.writer.update(write{port: own, class: sched.Interactive}, Change{Name: new(IdleName)}, nil)(func(error) {
+			im.writer.update(write{port: own, class: sched.Interactive}, Change{Name: new(IdleName)})(func(error) {
 				earlier := pages.found.ports[i]
 				if im.isUnseenLease(owner, earlier, began) {
 					if holder := im.holderOf(earlier.Port.ID); holder != nil {

@@ -120,6 +120,11 @@ func (l *ledger) inheritedRest() time.Duration {
 // leasesSettle is when reads begin to show the last change that an earlier Manager made to a lease.
 func (l *ledger) leasesSettle() time.Time { return l.started.Add(l.cfg.CoolDown + l.nameLag()) }
 
+// predecessorMayWrite reports that an earlier Manager's writes may still land, or not show yet.
+func (l *ledger) predecessorMayWrite() bool {
+	return len(l.leasesInDoubt) > 0 && l.now.Before(l.leasesSettle())
+}
+
 func (l *ledger) hasLeasesInDoubt(driver string) bool {
 	return slices.Contains(l.leasesInDoubt, "") || slices.Contains(l.leasesInDoubt, driver)
 }

@@ -50,6 +50,8 @@ func (l *ledger) classify(p *port, seen *Observation) classification {
 		return classification{condition: unsettled, why: seen.Defect.Error()}
 	case p.writes.Differs(portstate.Host) && l.mayLag(p, l.now) && (seen.Spec.Host != p.spec.Host || seen.Port.VLAN != p.VLAN):
 		return classification{condition: unsettled, why: "it is not shown as it was just placed"}
+	case seen.Detached && p.trust.IsInherited() && l.predecessorMayWrite():
+		return classification{condition: unsettled, why: "an earlier Manager may have begun to delete it"}
 	case l.isPlugged(p, seen):
 		return classification{condition: unsettled, why: "it is still plugged"}
 	case p.life.IsSpent():

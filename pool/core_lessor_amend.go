@@ -194,28 +194,25 @@ func (l *lessor) writeFor(c *claim, f *future) write {
 // that the port may lack. Nil attributes are left as they are.
 func (l *lessor) amendment(c *claim, wr write, change Change, filter Filter, attributes *Attributes) operation {
 	return func(done func(error)) {
-		p, change, attributes := wr.port, change, attributes
+		p, change, before := wr.port, change, c.attributes
 		if c.regrouped = true; !p.hasGroups(filter) {
 			change.Filter = new(filter)
 		}
-		before := c.attributes
-		if c.hasAttributes(attributes) {
-			attributes = nil
-		} else if c.attributes = nil; before == nil || !slices.Equal(before.Tags, attributes.Tags) {
-			change.Tags = new(append([]string{}, sortedSet(slices.Concat(l.tagsOf(p), attributes.Tags))...))
+		if !c.hasAttributes(attributes) {
+			change.Attributes, change.Previous, c.attributes = attributes, before, nil
+			if before == nil || !slices.Equal(before.Tags, attributes.Tags) {
+				change.Tags = new(append([]string{}, sortedSet(slices.Concat(l.tagsOf(p), attributes.Tags))...))
+			}
+			if attributes.Name != "" || before != nil && before.Name != "" {
+				change.Name = new(cmp.Or(attributes.Name, l.nameOf(c)))
+			}
 		}
-		if attributes != nil && (attributes.Name != "" || before != nil && before.Name != "") {
-			change.Name = new(cmp.Or(attributes.Name, l.nameOf(c)))
-		}
-		if change == (Change{}) && attributes == nil {
+		if change == (Change{}) {
 			done(wr.check())
 			return
 		}
-		if attributes != nil {
-			change.Previous = before
-		}
-		l.writer.update(wr, change, attributes)(func(err error) {
-			if err == nil && attributes != nil {
+		l.writer.update(wr, change)(func(err error) {
+			if err == nil && change.Attributes != nil {
 				c.attributes = attributes
 			} else if isPermanent(err) && !p.writes.IsTainted() {
 				c.attributes = before

@@ -3,6 +3,7 @@ package pool
 import (
 	"fmt"
 
+	"github.com/portpool/portpool/pool/internal/portstate"
 	"github.com/portpool/portpool/pool/internal/sched"
 )
 
@@ -43,6 +44,16 @@ func (l *lessor) prepareLent(a *pendingAcquire, seen *Observation) operation {
 	regroup := l.persist(a, l.amendment(c, l.writeFor(c, &a.future), Change{}, filter, nil))
 	if a.req.Host == "" {
 		return regroup
+	}
+	if l.predecessorMayWrite() {
+		// Nothing shows whether the Manager before has unbound it with a write that is still to land.
+		p.writes.Expect(portstate.Host)
+		l.expectLateWrite()
+		l.after(l.cfg.CallTimeout+l.cfg.ReconcileEvery, func() {
+			if !p.writes.IsTainted() {
+				p.writes.Concede(portstate.Host)
+			}
+		})
 	}
 	// The binding first: unlike a change of groups, a release undoes it.
 	return l.place(c, Placement{Host: a.req.Host}, &a.future, func(try operation) operation { return l.persist(a, try) }).then(regroup)

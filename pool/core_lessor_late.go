@@ -36,22 +36,21 @@ func (l *lessor) restate(c *claim, f *future) operation {
 	return func(done func(error)) {
 		wr, began := l.writeFor(c, f), l.now
 		var change Change
-		var attributes *Attributes
 		rebind := operation(nothing)
 		for _, late := range c.unanswered {
 			if late.filter != nil {
 				change.Filter = new(wr.port.spec.filter())
 			}
 			if late.attributes != nil {
-				attributes = c.attributes
+				change.Attributes = c.attributes
 			}
 			if late.host != nil && *late.host != wr.port.spec.Host {
 				rebind = l.retry(f, f.delayed, l.writer.restore(wr, wr.port.handle()))
 			}
 		}
-		if change.Filter != nil || attributes != nil {
+		if change != (Change{}) {
 			// Each is retried by itself, or the update would keep a conditional bind from ever matching.
-			rebind = l.retry(f, f.delayed, l.writer.update(wr, change, attributes)).then(rebind)
+			rebind = l.retry(f, f.delayed, l.writer.update(wr, change)).then(rebind)
 		}
 		rebind(func(err error) {
 			if err == nil {

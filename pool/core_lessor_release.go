@@ -83,7 +83,7 @@ func (l *lessor) portChanged(p *port) {
 		end(nil)
 	case p.state == quarantined && p.pins == 0:
 		// A server has it, so it stays, and only the owner's name goes.
-		rename := l.writer.update(write{port: p, class: sched.Cleanup}, Change{Name: new(IdleName)}, nil)
+		rename := l.writer.update(write{port: p, class: sched.Cleanup}, Change{Name: new(IdleName)})
 		l.writer.enqueue(p, l.retry(c.releasing, c.releasing.delayed, rename), func(err error) {
 			p.claim = nil
 			end(err)
@@ -119,7 +119,7 @@ func (l *lessor) unname(c *claim) operation {
 			done(err)
 			return
 		}
-		l.writer.update(wr, Change{Name: new(IdleName)}, nil)(done)
+		l.writer.update(wr, Change{Name: new(IdleName)})(done)
 	})
 }
 

@@ -140,6 +140,8 @@ func (l *lessor) handOver(a *pendingAcquire, p *port) {
 	c := a.claim
 	// A port that turned idle after the request came has only just been read.
 	verify := p.trust.IsUninspected() || a.req.Verify && p.revision < a.began
+	// With Held its rest was too short for reads to show all late writes of the Manager before.
+	verify = verify || p.trust.IsInherited() && !l.namesAreRecord() && l.hasLeasesInDoubt(p.driver)
 	p.trust.SendToInspection()
 	a.hit = p.revision < a.joined
 	a.leaveLine()

@@ -92,6 +92,9 @@ func (r *recycler) dispose(p *port, seen *Observation) (defect error) {
 		r.recheckHost(p.spec.Host, seen.Port.uplink())
 	}
 	if finding.condition != unsettled {
+		if !p.spec.filter().isWithin(seen.Spec.filter()) {
+			p.lostGroup = r.now.UnixNano() // to somebody else, such as the Manager before
+		}
 		r.observe(p, seen)
 		p.writes.Set(portstate.Groups, finding.change.Filter != nil)
 	}
@@ -152,7 +155,7 @@ func (r *recycler) reset(p *port, finding classification) {
 	if !p.home.isAwaited() {
 		wr.class = sched.Refill
 	}
-	work := r.writer.update(wr, finding.change, nil)
+	work := r.writer.update(wr, finding.change)
 	if finding.condition == needsUnbind {
 		work = r.writer.bind(wr, Placement{}, nil)
 	}

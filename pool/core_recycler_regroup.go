@@ -40,7 +40,7 @@ func (r *recycler) regroupResting(p *port, filter Filter) {
 		}
 		return nil
 	}}
-	r.writer.enqueue(p, r.retry(&future{}, func(error, time.Time) {}, r.writer.update(wr, Change{Filter: &filter, IfFree: true}, nil)), func(err error) {
+	r.writer.enqueue(p, r.retry(&future{}, func(error, time.Time) {}, r.writer.update(wr, Change{Filter: &filter, IfFree: true})), func(err error) {
 		if err != nil && (p.state == cooling || p.state == cleaning) {
 			r.discard(p)
 		}

@@ -77,27 +77,27 @@ func (w *writer) promote(p *port, class sched.Class) {
 	}
 }
 
-// update makes one attempt at a change, and at a lease's attributes unless they are nil.
-func (w *writer) update(wr write, change Change, attributes *Attributes) operation {
+// update makes one attempt at a change.
+func (w *writer) update(wr write, change Change) operation {
 	p := wr.port
 	return func(done func(error)) {
 		w.submit(wr, opUpdate, done, func() *job {
 			wasUnsure := p.writes.Differs(portstate.Groups)
 			p.writes.Set(portstate.Groups, wasUnsure || change.Filter != nil)
-			return &job{call: &updateCall{p.handle(), change, attributes}, apply: func(err error) {
+			return &job{call: &updateCall{p.handle(), change}, apply: func(err error) {
 				switch {
 				case err == nil:
 					if change.Filter != nil && (wasUnsure || !p.spec.filter().isWithin(*change.Filter)) {
 						p.lostGroup = w.now.UnixNano()
 					}
-					w.updated(p, change, attributes)
+					w.updated(p, change)
 				case !mayStillLand(err):
 					p.writes.Set(portstate.Groups, wasUnsure)
 					err = w.failed(p, lateWrite{}, err)
-				case attributes == nil && change == Change{Tags: change.Tags}:
+				case change == Change{Tags: change.Tags}:
 					// Should it land late, it writes the tags that every port has.
 				default:
-					err = w.failed(p, lateWrite{filter: change.Filter, attributes: attributes}, err)
+					err = w.failed(p, lateWrite{filter: change.Filter, attributes: change.Attributes}, err)
 				}
 				done(err)
 			}}
@@ -105,7 +105,7 @@ func (w *writer) update(wr write, change Change, attributes *Attributes) operati
 	}
 }
 
-func (w *writer) updated(p *port, change Change, attributes *Attributes) {
+func (w *writer) updated(p *port, change Change) {
 	if change.Name != nil {
 		p.writes.Set(portstate.Name, !w.isNeutral(*change.Name))
 		p.writes.Set(portstate.Spare, *change.Name == spareName && !w.namesAreRecord())
@@ -116,11 +116,11 @@ func (w *writer) updated(p *port, change Change, attributes *Attributes) {
 	if change.Scrub {
 		p.Profile = nil
 	}
-	if change.Scrub || attributes != nil {
-		p.writes.Set(portstate.Attributes, !attributes.isEmpty())
+	if change.Scrub || change.Attributes != nil {
+		p.writes.Set(portstate.Attributes, !change.Attributes.isEmpty())
 	}
 	if change.Tags != nil {
-		p.writes.Set(portstate.Tags, attributes != nil)
+		p.writes.Set(portstate.Tags, change.Attributes != nil)
 	}
 	if change.Filter != nil {
 		p.setSpec(p.spec.withFilter(*change.Filter))
@@ -244,6 +244,6 @@ func (w *writer) repair(c *claim, change Change) {
 		if change == (Change{}) {
 			return nothing
 		}
-		return w.update(wr, change, nil)
+		return w.update(wr, change)
 	})
 }

@@ -59,14 +59,10 @@ func (r *runner) call(ctx context.Context, call call) (err error) {
 	case *countCall:
 		c.free, err = r.count(ctx, c.networkID)
 	case *createCall:
-		if c.identity != nil {
-			c.order.Addresses, c.order.MAC = c.identity.addresses, c.identity.mac
-		}
 		c.made, err = r.backend.Create(ctx, c.order)
 	case *attachCall:
 		c.attached, err = r.Attacher.Attach(ctx, c.target, c.ports)
 	case *updateCall:
-		c.change.Attributes = c.attributes
 		err = r.backend.Update(ctx, c.port, c.change)
 	case *bindCall:
 		c.seen, err = r.Binder.Bind(ctx, c.port, c.move)

@@ -169,14 +169,14 @@ func (c *simCloud) page(query PageQuery) (page Page) {
 
 func (c *simCloud) freeAddresses() int { return c.addresses - len(c.existing()) }
 
-func (c *simCloud) create(order Order, fixed *identity) (made []Observation, _ error) {
+func (c *simCloud) create(order Order) (made []Observation, _ error) {
 	switch {
 	case c.weather.hidden:
 		return nil, ErrForbidden
 	case len(c.existing())+order.Count > c.quota:
 		return nil, ErrQuota
-	case fixed != nil && c.has(func(p *simPort) bool {
-		return slices.Contains(fixed.addresses, p.address) || bytes.Equal(fixed.mac, p.mac)
+	case c.has(func(p *simPort) bool {
+		return slices.Contains(order.Addresses, p.address) || len(order.MAC) > 0 && bytes.Equal(order.MAC, p.mac)
 	}):
 		return nil, ErrAddressInUse
 	case order.Count > c.freeAddresses():
@@ -191,11 +191,11 @@ func (c *simCloud) create(order Order, fixed *identity) (made []Observation, _ e
 		if !c.nested {
 			row.host = order.Target.Spec.Host
 		}
-		if fixed != nil && len(fixed.addresses) > 0 {
-			row.address = fixed.addresses[0]
+		if len(order.Addresses) > 0 {
+			row.address = order.Addresses[0]
 		}
-		if fixed != nil {
-			row.mac = fixed.mac
+		if len(order.MAC) > 0 {
+			row.mac = order.MAC
 		}
 		p := c.add(row)
 		made = append(made, c.observe(p.id, p.portRow))
@@ -267,8 +267,8 @@ func (c *simCloud) update(call *updateCall) error {
 	if call.change.Scrub {
 		p.device, p.disabled = "", false
 	}
-	if call.attributes != nil {
-		p.device = call.attributes.DeviceID
+	if call.change.Attributes != nil {
+		p.device = call.change.Attributes.DeviceID
 	}
 	c.commit(p)
 	return nil
@@ -282,7 +282,7 @@ func (c *simCloud) serve(call call) (err error) {
 	case *countCall:
 		call.free = map[string]int{simSubnet: c.freeAddresses()}
 	case *createCall:
-		call.made, err = c.create(call.order, call.identity)
+		call.made, err = c.create(call.order)
 	case *attachCall:
 		for _, port := range call.ports {
 			if p := c.port(port.Port.ID); p.vlan != 0 && p.host != call.target.Spec.Host {

@@ -256,7 +256,7 @@ func (p *process) logCall(c call, err error) {
 	}
 	switch c := c.(type) {
 	case *createCall:
-		asked = []string{fmt.Sprint(c.order.Count, " on ", c.order.Target.Spec.Host, " ", c.identity)}
+		asked = []string{fmt.Sprint(c.order.Count, " on ", c.order.Target.Spec.Host, " ", c.order.Addresses, c.order.MAC)}
 		get(c.made...)
 	case *attachCall:
 		get(c.attached...)

@@ -258,3 +258,39 @@ func TestSlowDriverForHoldsUpNoOtherEarlyCall(t *testing.T) {
 		assert.Less(t, behind.took, 2*time.Second)
 	})
 }
+
+func TestPortThatAPredecessorDeletesLateIsNotHandedOut(t *testing.T) {
+	onBareMetal(t, func(t *testing.T, r *rig) {
+		r.useStore()
+		r.onDemand()
+		r.start()
+		r.acquire("resident")
+		r.prewarm(r.spec, 1)
+		doomed := r.idle()[0]
+		r.restart()
+		r.quarantine()
+		require.NoError(t, r.fake.DeletePort(doomed))
+
+		assert.NotEqual(t, doomed, r.acquire("a").Port.ID)
+	})
+}
+
+func TestGroupThatAPredecessorTakesOffLateStartsACoolDown(t *testing.T) {
+	onBareMetal(t, func(t *testing.T, r *rig) {
+		r.useStore()
+		r.onDemand()
+		r.start()
+		r.prewarm(r.spec, 1)
+		id := r.idle()[0]
+		r.fake.Inject(neutronfake.OpUpdatePort, 1, neutronfake.Fault{Reply: neutronfake.SlowReply, Delay: r.cfg.CoolDown / 2})
+		r.background(func(ctx context.Context) error {
+			return r.Drain(ctx, pool.Selector{SecurityGroupID: r.port(id).SecurityGroupIDs[0]})
+		})
+		r.restart()
+
+		r.coolDown()
+		assert.Empty(t, r.idle())
+		r.coolDown()
+		assert.Equal(t, []string{id}, r.idle())
+	})
+}

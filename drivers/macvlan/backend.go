@@ -17,8 +17,7 @@ type Backend struct {
 	api *neutronapi.Client
 	// pairLimit is the most pairs on a port, and 0 until Neutron has refused more.
 	pairLimit atomic.Int64
-	retired   retired
-	carried   carried
+	history   history
 }
 
 var _ interface {
@@ -36,7 +35,7 @@ func NewBackend(client *gophercloud.ServiceClient) (*Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Backend{api: api}, nil
+	return &Backend{api: api, history: history{byMAC: map[string]pairChange{}}}, nil
 }
 
 // Resolve implements [pool.Backend]. The Host that it returns is the lowest address of the VM's port.
@@ -108,7 +107,7 @@ func (b *Backend) Update(ctx context.Context, port pool.Handle, change pool.Chan
 		return fmt.Errorf("address pairs and QoS policies are %w by the macvlan driver: only those of the VM's port count", pool.ErrUnsupported)
 	}
 	if change.Reattach {
-		b.retired.add(port)
+		b.history.note(port, repaired)
 		if _, err := b.carry(ctx, port.Port.ParentID, []pool.Observation{{Handle: port}}); err != nil {
 			return err
 		}

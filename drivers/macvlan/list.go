@@ -110,8 +110,7 @@ func (b *Backend) formerCarriers(ctx context.Context, ports []pool.Handle, vms c
 func (b *Backend) canCarry(vm *neutronapi.Port, port pool.Handle) bool {
 	limit, wanted := int(b.pairLimit.Load()), pairsOf(port.Port)
 	outdated := slices.ContainsFunc(vm.AddressPairs, func(pair neutronapi.AddressPair) bool {
-		return strings.EqualFold(pair.MAC, port.Port.MAC.String()) &&
-			!slices.ContainsFunc(wanted, func(other neutronapi.AddressPair) bool { return isSame(pair, other) })
+		return isOf(pair, port.Port) && !slices.ContainsFunc(wanted, func(other neutronapi.AddressPair) bool { return isSame(pair, other) })
 	})
 	return !outdated && vm.NetworkID == port.Spec.NetworkID && (vm.PortSecurity == nil || *vm.PortSecurity) &&
 		(limit == 0 || len(vm.AddressPairs)+len(lacking(port.Port, vm.AddressPairs)) <= limit)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -33,6 +34,20 @@ func lacking(port pool.Port, allowed []neutronapi.AddressPair) []neutronapi.Addr
 	})
 }
 
+// isOf goes by MAC alone, since a port's address may have been changed.
+func isOf(pair neutronapi.AddressPair, port pool.Port) bool {
+	return strings.EqualFold(pair.MAC, port.MAC.String())
+}
+
+func union(pairs, more []neutronapi.AddressPair) []neutronapi.AddressPair {
+	for _, pair := range more {
+		if !slices.ContainsFunc(pairs, func(other neutronapi.AddressPair) bool { return isSame(pair, other) }) {
+			pairs = append(slices.Clip(pairs), pair)
+		}
+	}
+	return pairs
+}
+
 func carries(vm *neutronapi.Port, port pool.Port) bool {
 	return len(port.Addresses) > 0 && len(lacking(port, vm.AddressPairs)) == 0
 }
@@ -55,18 +70,29 @@ func (b *Backend) Attach(ctx context.Context, target pool.Target, ports []pool.O
 			return nil, neutronapi.Reclassify(err, nil)
 		}
 	}
-	return b.carry(ctx, found.ID, ports)
+	carried, err := b.carry(ctx, found.ID, ports)
+	for _, port := range carried {
+		b.history.note(port.Handle, attached)
+	}
+	return carried, err
 }
 
 // carry adds the pairs that a VM's port lacks, and returns the ports that it then carries.
 func (b *Backend) carry(ctx context.Context, vmPortID string, ports []pool.Observation) ([]pool.Observation, error) {
 	add := func(pairs []neutronapi.AddressPair) []neutronapi.AddressPair {
 		limit := int(b.pairLimit.Load())
-		// Those that a late write has dropped come first, or new ports would take their room.
-		for _, port := range slices.Concat(b.carried.on(vmPortID), ports) {
-			if more := lacking(port.Port, pairs); limit == 0 || len(pairs)+len(more) <= limit {
-				pairs = append(pairs, more...)
+		addIfRoom := func(port pool.Port, reserved []neutronapi.AddressPair) {
+			if with := union(pairs, pairsOf(port)); limit == 0 || len(union(with, reserved)) <= limit {
+				pairs = with
 			}
+		}
+		// Those that a late write has dropped come first, or new ports would take their room.
+		for _, port := range b.history.carriedBy(vmPortID) {
+			addIfRoom(port.Port, nil)
+		}
+		// Should a late write drop a new port's pairs, they must fit beside those that it brings back.
+		for _, port := range ports {
+			addIfRoom(port.Port, b.api.LatePairs(vmPortID))
 		}
 		return pairs
 	}
@@ -80,18 +106,17 @@ func (b *Backend) carry(ctx context.Context, vmPortID string, ports []pool.Obser
 	} else if err != nil {
 		return nil, err
 	}
-	var attached []pool.Observation
+	var carried []pool.Observation
 	for _, port := range ports {
 		if carries(&vm, port.Port) {
 			place(&port, &vm)
-			attached = append(attached, port)
+			carried = append(carried, port)
 		}
 	}
-	b.carried.add(attached)
-	if len(attached) < len(ports) {
-		return attached, errFull(&vm, int(b.pairLimit.Load()))
+	if len(carried) < len(ports) {
+		return carried, errFull(&vm, int(b.pairLimit.Load()))
 	}
-	return attached, nil
+	return carried, nil
 }
 
 // Delete implements [pool.Backend]. It takes the ports' pairs off their VMs first,
@@ -103,9 +128,8 @@ func (b *Backend) Delete(ctx context.Context, handles []pool.Handle) ([]string, 
 		return nil, err
 	}
 	for _, handle := range handles {
-		b.retired.add(handle)
+		b.history.note(handle, deleted)
 	}
-	b.carried.remove(handles)
 	vms, err := b.carriersOf(ctx, handles)
 	if err != nil {
 		return nil, err
@@ -115,7 +139,7 @@ func (b *Backend) Delete(ctx context.Context, handles []pool.Handle) ([]string, 
 	}
 	var late error
 	handles = slices.DeleteFunc(handles, func(handle pool.Handle) bool {
-		mayLand := b.api.PairMayLand(handle.Port.MAC.String())
+		mayLand := slices.ContainsFunc(b.api.LatePairs(""), func(pair neutronapi.AddressPair) bool { return isOf(pair, handle.Port) })
 		if mayLand {
 			late = fmt.Errorf("port %s must wait for an unanswered write of its VM's address pairs", handle.Port.ID)
 		}
@@ -145,4 +169,30 @@ func (b *Backend) withAddresses(ctx context.Context, handles []pool.Handle) ([]p
 		}
 	}
 	return handles, nil
+}
+
+func (b *Backend) dropPairs(ctx context.Context, vms carriers, ports []pool.Handle) error {
+	byVM := map[string][]pool.Port{}
+	for _, port := range ports {
+		// Its own VM is always edited, which waits for a write of ours that may be adding the pairs.
+		if parent := port.Port.ParentID; parent != "" {
+			byVM[parent] = append(byVM[parent], port.Port)
+		}
+		for _, vm := range vms.withMAC(port) {
+			if !strings.EqualFold(vm.MAC, port.Port.MAC.String()) {
+				byVM[vm.ID] = append(byVM[vm.ID], port.Port)
+			}
+		}
+	}
+	for _, id := range slices.Sorted(maps.Keys(byVM)) {
+		_, err := b.api.EditPairs(ctx, id, func(pairs []neutronapi.AddressPair) []neutronapi.AddressPair {
+			return slices.DeleteFunc(pairs, func(pair neutronapi.AddressPair) bool {
+				return slices.ContainsFunc(byVM[id], func(port pool.Port) bool { return isOf(pair, port) })
+			})
+		})
+		if err != nil && !errors.Is(err, pool.ErrPortGone) {
+			return err
+		}
+	}
+	return nil
 }

@@ -3,6 +3,7 @@ package macvlan_test
 import (
 	"context"
 	"fmt"
+	"net/netip"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/portpool/portpool/drivers/macvlan"
 	"github.com/portpool/portpool/internal/neutronapi/drivertest"
 	"github.com/portpool/portpool/neutronfake"
 	"github.com/portpool/portpool/pool"
@@ -120,6 +122,29 @@ func TestAPairThatAnotherManagersWriteBringsBackIsTakenOffAgain(t *testing.T) {
 		require.NoError(t, m.Drain(t.Context(), pool.Selector{All: true}))
 		s.setPairs(ports.AddressPair{IPAddress: pair.IP, MACAddress: pair.MAC})
 		time.Sleep(11 * time.Minute)
+		assert.Empty(t, s.pairs())
+	})
+}
+
+func TestASuccessorDeletesNoPortWhosePairItsPredecessorMayWriteBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		m, stop := s.start("test")
+		_, err := m.Acquire(t.Context(), pool.Request{Owner: "a", Spec: s.spec, Addresses: []netip.Addr{netip.MustParseAddr("10.0.0.200")}})
+		require.NoError(t, err)
+		pair := s.pairs()[0]
+		stop()
+
+		cfg := pool.DefaultConfig("test")
+		m, stop = drivertest.Start(t)(macvlan.New(s.MemberClient(neutronfake.DefaultProjectID), cfg))
+		landed := make(chan struct{})
+		time.AfterFunc(cfg.CoolDown/2, func() {
+			s.setPairs(ports.AddressPair{IPAddress: pair.IP, MACAddress: pair.MAC})
+			close(landed)
+		})
+		require.NoError(t, m.Release(t.Context(), "a"))
+		stop()
+		<-landed
 		assert.Empty(t, s.pairs())
 	})
 }

@@ -62,7 +62,7 @@ func (c *Client) EditPairs(ctx context.Context, portID string, edit func([]Addre
 	var sent []AddressPair // by the last write that Neutron did not refuse
 	defer func() {
 		if failure != nil {
-			c.doubtPairs(ctx, sent)
+			c.doubtPairs(ctx, portID, sent)
 		}
 	}()
 	for range maxPairRounds {
@@ -90,21 +90,33 @@ func (c *Client) EditPairs(ctx context.Context, portID string, edit func([]Addre
 	return Port{}, fmt.Errorf("port %s: %w", portID, errPairsContested)
 }
 
-// doubtPairs notes the pairs of a write that no read has confirmed. It may land until its deadline.
-func (c *Client) doubtPairs(ctx context.Context, pairs []AddressPair) {
+// latePair is in a write that no read has confirmed, and that may land until its deadline.
+type latePair struct {
+	AddressPair
+	portID   string
+	deadline time.Time
+}
+
+func (c *Client) doubtPairs(ctx context.Context, portID string, pairs []AddressPair) {
 	deadline, ok := ctx.Deadline()
 	if !ok {
 		deadline = time.Now().Add(time.Minute)
 	}
 	for _, pair := range pairs {
-		c.latePairs.Put(strings.ToLower(pair.MAC), deadline)
+		c.latePairs.Put(portID+" "+pair.IP+" "+pair.MAC, latePair{pair, portID, deadline})
 	}
 }
 
-// PairMayLand reports that a write may yet put a pair with this MAC on a port.
-func (c *Client) PairMayLand(mac string) bool {
-	deadline, _ := c.latePairs.Peek(mac, AnyAge)
-	return time.Now().Before(deadline)
+// LatePairs returns the pairs that a write may yet put on a port, or with no id on any.
+func (c *Client) LatePairs(portID string) (pairs []AddressPair) {
+	c.latePairs.ForgetIf(func(_ string, late latePair) bool {
+		isOver := !time.Now().Before(late.deadline)
+		if !isOver && (late.portID == portID || portID == "") {
+			pairs = append(pairs, late.AddressPair)
+		}
+		return isOver
+	})
+	return pairs
 }
 
 // A pair that is lost leaves no trace of whose it was. So a port that a carrier lets

@@ -70,7 +70,7 @@ type Client struct {
 	trunkWrites keyedLock
 	// A write replaces all of a port's address pairs, so two at once would lose one's.
 	pairWrites keyedLock
-	latePairs  Cache[time.Time] // by MAC: until when a write with its pair may land
+	latePairs  Cache[latePair]
 }
 
 // New makes no request. A bad argument is [pool.ErrInvalid].

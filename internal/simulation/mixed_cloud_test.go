@@ -2,6 +2,7 @@ package simulation
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -149,7 +150,7 @@ func (c *cluster) decideFault(call neutronfake.Call) *neutronfake.Fault {
 // unanswered notes that a write, which names some ports, may land out of turn.
 func (c *cluster) unanswered(request string) {
 	for _, p := range c.pods {
-		if p.port.ID != "" && strings.Contains(request, p.port.ID) {
+		if id := cmp.Or(p.port.ID, p.PortID); id != "" && strings.Contains(request, id) {
 			p.doubted = true
 		}
 	}

@@ -40,7 +40,10 @@ func (w Writes) Differs(field Field) bool { return w.differs&field != 0 }
 // LoseAnswer notes a write of unknown outcome, which taints the port for good.
 func (w *Writes) LoseAnswer(fields Field) { w.unanswered |= fields | anyField }
 
-// Concede gives up undoing a late write. The port stays tainted.
+// Expect notes that an earlier Manager's write to the field may still land.
+func (w *Writes) Expect(field Field) { w.unanswered |= field }
+
+// Concede gives up undoing a late write. A port that is tainted stays so.
 func (w *Writes) Concede(field Field) { w.unanswered &^= field }
 
 // Resume takes over from the entry of a port that was taken for gone, and is back.
@@ -50,4 +53,4 @@ func (w *Writes) Resume(old Writes) { w.unanswered = old.unanswered & anyField }
 func (w Writes) MayChange(field Field) bool { return w.unanswered&field != 0 }
 
 // IsTainted reports that a write may still land, so the port must never pass to another owner.
-func (w Writes) IsTainted() bool { return w.unanswered != 0 }
+func (w Writes) IsTainted() bool { return w.unanswered&anyField != 0 }
