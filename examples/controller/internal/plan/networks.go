@@ -107,24 +107,18 @@ func (p *Planner) ExtraInterfaces(ctx context.Context, pod *corev1.Pod) ([]Inter
 			return nil, refuseNetworks("%.200q cannot be honoured for %s; only %q can", a.unsupported, a.Name, supportedKeys)
 		}
 		name := a.Interface
-		if name == "" && network.viaMultus {
+		switch {
+		case name != "":
+		case network.viaMultus:
 			if name = fmt.Sprint("net", position+1); taken[name] { // as Multus names it
 				return nil, refuseNetworks("the interface name %.64q is invalid or taken", name)
 			}
-		}
-		for n := len(interfaces) + 1; name == ""; n++ {
-			if free := fmt.Sprint("eth", n); !taken[free] {
-				name = free
-			}
-		}
-		if !interfaceName.MatchString(name) {
-			return nil, refuseNetworks("the interface name %.64q is invalid or taken", name)
+		default:
+			name = freeName(taken, len(interfaces)+1)
 		}
 		taken[name] = true
-		if network.viaMultus {
-			if name = v1.ReservedPrefix + name; len(name) > maxInterfaceName {
-				return nil, refuseNetworks("under Multus, the interface name for %s may have %d characters", a.Name, maxInterfaceName-len(v1.ReservedPrefix))
-			}
+		if name, err = network.recordedName(name); err != nil {
+			return nil, err
 		}
 		iface := Interface{
 			Name: name, Definition: cmp.Or(a.Namespace, pod.Namespace) + "/" + a.Name,
@@ -138,10 +132,31 @@ func (p *Planner) ExtraInterfaces(ctx context.Context, pod *corev1.Pod) ([]Inter
 	return interfaces, nil
 }
 
+func freeName(taken map[string]bool, first int) string {
+	for n := first; ; n++ {
+		if name := fmt.Sprint("eth", n); !taken[name] {
+			return name
+		}
+	}
+}
+
 // network is what a definition says.
 type network struct {
 	subnetID  string
 	viaMultus bool
+}
+
+// recordedName checks an interface's name, and returns what the pod's record calls it.
+func (n network) recordedName(name string) (string, error) {
+	switch longest := maxInterfaceName - len(v1.ReservedPrefix); {
+	case !interfaceName.MatchString(name):
+		return "", refuseNetworks("the interface name %.64q is invalid or taken", name)
+	case !n.viaMultus:
+		return name, nil
+	case len(name) > longest:
+		return "", refuseNetworks("under Multus, the interface name %q may have %d characters", name, longest)
+	}
+	return v1.ReservedPrefix + name, nil
 }
 
 // networkOf returns no subnet for a definition that has no AnnotationSubnet.
