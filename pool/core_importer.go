@@ -122,10 +122,13 @@ func (im *importer) importPort(seen *Observation, found *comparison) {
 		im.takeName(seen, found)
 	case why != "":
 		if found.found(ActionDelete, seen.Handle, "", why) {
-			// Another Manager may be about to finish it.
-			p := im.enterFound(seen, from, deleting)
+			p, rest := im.enterFound(seen, from, deleting), im.inheritedRest()
+			// Another Manager may be about to finish it, unless that has stopped or must have given up.
+			if im.isAlone() || seen.Age > im.cfg.SettleTimeout+im.cfg.CallTimeout {
+				rest = min(rest, secondLook)
+			}
 			p.trust.Inherit()
-			im.wait(p, deleting, min(secondLook, im.cfg.CoolDown)+im.inheritedRest()-im.cfg.CoolDown)
+			im.wait(p, deleting, rest)
 		}
 	case found.adoptable[id] && found.found(ActionAdopt, seen.Handle, "", ""),
 		!found.adoptable[id] && found.found(ActionTakeIn, seen.Handle, "", ""):

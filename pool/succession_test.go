@@ -294,3 +294,20 @@ func TestGroupThatAPredecessorTakesOffLateStartsACoolDown(t *testing.T) {
 		assert.Equal(t, []string{id}, r.idle())
 	})
 }
+
+func TestPortThatAPredecessorIsStillAttachingIsNotDeleted(t *testing.T) {
+	onVM(t, func(t *testing.T, r *rig) {
+		r.useStore()
+		r.onDemand()
+		r.start()
+		r.fake.Inject(neutronfake.OpAddSubports, 1, neutronfake.Fault{Reply: neutronfake.SlowReply, Delay: r.cfg.CoolDown / 2})
+		first := r.ask("a", r.spec)
+
+		r.start()
+		lease := first.lease()
+		r.coolDown()
+
+		assert.Zero(t, r.fake.CallCount(neutronfake.OpDeletePort))
+		assert.Equal(t, lease.Port.TrunkID, r.port(lease.Port.ID).TrunkID)
+	})
+}

@@ -98,10 +98,9 @@ type latePair struct {
 }
 
 func (c *Client) doubtPairs(ctx context.Context, portID string, pairs []AddressPair) {
-	deadline, ok := ctx.Deadline()
-	if !ok {
-		deadline = time.Now().Add(time.Minute)
-	}
+	// The call may have spent nearly all of its time in waiting for the lock.
+	deadline, _ := ctx.Deadline()
+	deadline = time.Now().Add(max(time.Until(deadline), pool.DefaultConfig("").CallTimeout))
 	for _, pair := range pairs {
 		c.latePairs.Put(portID+" "+pair.IP+" "+pair.MAC, latePair{pair, portID, deadline})
 	}
