@@ -15,7 +15,7 @@ import (
 
 // The sim_*_test.go files are a deterministic simulation of the core. They stand
 // in for the shell, the driver and Neutron, on one thread and with one source of
-// chance, so a seed always gives the same trace. See docs/simulation.md.
+// chance, so a seed always gives the same trace. See internal/simulation/README.md.
 
 const quickSeeds = 300
 

@@ -9,7 +9,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -29,14 +28,11 @@ type cluster struct {
 	ctx   context.Context
 	abort context.CancelFunc
 
-	// mu guards all that follows. An actor holds it except inside blocking.
-	mu            sync.Mutex
-	dice, weather dice
-	storm         bool
+	stage
+	weather dice
+	storm   bool
 	// controllers are those that run, the newest last.
 	controllers []*controller
-	running     int
-	waiting     map[*string]time.Time
 	pods        map[string]*pod // by owner
 	// revoked has, by port and group, when the group was last taken off.
 	revoked   map[[2]string]time.Time
@@ -56,8 +52,8 @@ type controller struct {
 
 func newCluster(t *testing.T, m mix, tr *trace) *cluster {
 	c := &cluster{
-		mix: m, trace: tr, site: newSite(m, tr), dice: newDice(m.seed, 3), weather: newDice(m.seed, 4),
-		storm: true, waiting: map[*string]time.Time{}, pods: map[string]*pod{}, revoked: map[[2]string]time.Time{},
+		mix: m, trace: tr, site: newSite(m, tr), stage: newStage(newDice(m.seed, 3)), weather: newDice(m.seed, 4),
+		storm: true, pods: map[string]*pod{}, revoked: map[[2]string]time.Time{},
 	}
 	c.ctx, c.abort = context.WithCancel(t.Context())
 	c.site.SetFaultFunc(c.decideFault)
@@ -68,23 +64,6 @@ func (c *cluster) must(err error) {
 	if err != nil {
 		c.violate(wrongError, "setting up: %v", err)
 	}
-}
-
-func (c *cluster) spawn(act func(dice)) {
-	d := c.dice.fork()
-	c.running++
-	go func() {
-		c.mu.Lock()
-		defer c.mu.Unlock()
-		act(d)
-		c.running--
-	}()
-}
-
-func (c *cluster) blocking(f func()) {
-	c.mu.Unlock()
-	defer c.mu.Lock()
-	f()
 }
 
 func (c *cluster) sleep(d time.Duration) {

@@ -286,6 +286,9 @@ func (p *pod) bind(host, profile string) {
 		return
 	}
 	p.count("binds refused")
+	if p.sleep(time.Millisecond); p.disputed && errors.Is(err, pool.ErrConflict) { // the event may come second
+		return
+	}
 	if slices.Contains(p.site.hosts, host) && len(p.Addresses) == 0 {
 		p.checkLeaseError(err)
 	}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"sync"
 	"testing"
 	"time"
 
@@ -27,16 +26,10 @@ type world struct {
 	ctx   context.Context
 	abort context.CancelFunc
 
-	// mu guards all that follows. An actor holds it except inside blocking, so
-	// what it does between two calls to the Manager is atomic to the others.
-	mu      sync.Mutex
-	dice    dice
+	stage
 	storm   bool
 	weather weather
 	process *process
-	// running counts the actors, and waiting has their calls that have not returned.
-	running int
-	waiting map[*string]time.Time
 	// tenants are the owners that hold or want a port, and forsaken those that
 	// went away without a Release that succeeded.
 	tenants  map[string]*tenant
@@ -56,7 +49,7 @@ type history struct {
 
 func newWorld(t *testing.T, s scenario, tr *trace) *world {
 	w := &world{
-		scenario: s, trace: tr, t: t, dice: newDice(s.seed, 1), storm: true, waiting: map[*string]time.Time{},
+		scenario: s, trace: tr, t: t, stage: newStage(newDice(s.seed, 1)), storm: true,
 		tenants: map[string]*tenant{}, forsaken: map[string]bool{}, ports: map[string]*history{},
 	}
 	w.ctx, w.abort = context.WithCancel(t.Context())
@@ -71,24 +64,6 @@ func (w *world) history(portID string) *history {
 		w.ports[portID] = &history{}
 	}
 	return w.ports[portID]
-}
-
-// spawn starts an actor.
-func (w *world) spawn(act func(dice)) {
-	d := w.dice.fork()
-	w.running++
-	go func() {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		act(d)
-		w.running--
-	}()
-}
-
-func (w *world) blocking(f func()) {
-	w.mu.Unlock()
-	defer w.mu.Lock()
-	f()
 }
 
 func (w *world) sleep(d time.Duration) { w.blocking(func() { time.Sleep(d) }) }
