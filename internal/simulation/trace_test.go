@@ -15,7 +15,7 @@ import (
 type trace struct {
 	scenario fmt.Stringer
 
-	mu        sync.Mutex
+	lock      sync.Mutex
 	lines     []line
 	names     map[string]string // by UUID
 	tally     tally
@@ -36,38 +36,38 @@ func newTrace(s fmt.Stringer) *trace {
 }
 
 func (tr *trace) logf(who, format string, args ...any) {
-	tr.mu.Lock()
-	defer tr.mu.Unlock()
+	tr.lock.Lock()
+	defer tr.lock.Unlock()
 	if tr.violation == "" {
 		tr.lines = append(tr.lines, line{time.Since(epoch), who, format, args})
 	}
 }
 
 func (tr *trace) count(what string) {
-	tr.mu.Lock()
-	defer tr.mu.Unlock()
+	tr.lock.Lock()
+	defer tr.lock.Unlock()
 	tr.tally[what]++
 }
 
 // name has an id printed as a word. Other ids become port1, port2 and so on.
 func (tr *trace) name(id, name string) {
-	tr.mu.Lock()
-	defer tr.mu.Unlock()
+	tr.lock.Lock()
+	defer tr.lock.Unlock()
 	tr.names[id] = name
 }
 
 // violate keeps the first violation, since later ones mostly follow from it.
 func (tr *trace) violate(kind breach, format string, args ...any) {
-	tr.mu.Lock()
-	defer tr.mu.Unlock()
+	tr.lock.Lock()
+	defer tr.lock.Unlock()
 	if tr.violation == "" {
 		tr.violation = kind.because(format, args...)
 	}
 }
 
 func (tr *trace) failed() bool {
-	tr.mu.Lock()
-	defer tr.mu.Unlock()
+	tr.lock.Lock()
+	defer tr.lock.Unlock()
 	return tr.violation != ""
 }
 
