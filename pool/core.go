@@ -149,7 +149,9 @@ func (c *core) flushPools() bool {
 	}
 	for _, p := range pools {
 		c.guard.endRestFor(p)
-		c.guard.noteIdle(p)
+		if !p.news.arrived { // an owner only takes idle ports away
+			c.guard.noteIdle(p)
+		}
 		c.filler.balance(p)
 		c.inspector.hurry(p)
 		c.recycler.hurry(p)

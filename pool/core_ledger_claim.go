@@ -17,8 +17,6 @@ type claim struct {
 	// port is set from the moment one is chosen; granted, once it is ready.
 	port    *port
 	granted bool
-	// grantedAt is in Unix seconds.
-	grantedAt int64
 	// restored says that the lease comes from the record, not from an Acquire, and
 	// unseen that its port has not been read since another Manager handed it out.
 	restored, unseen bool
@@ -28,8 +26,6 @@ type claim struct {
 	reread bool
 	// regrouped says that its owner has told this Manager which groups it wants.
 	regrouped bool
-	// namedAt is set, in Unix nanoseconds, if its name was found so new that another Manager may be about to withdraw it.
-	namedAt int64
 	// listed says that Config.Held has listed it, and unused that no caller was given it.
 	listed, unused bool
 	ending         ending
@@ -37,6 +33,10 @@ type claim struct {
 	watched bool
 	// onServer says that the port was last seen attached to a server.
 	onServer bool
+	// grantedAt is in Unix seconds.
+	grantedAt int64
+	// namedAt is set, in Unix nanoseconds, if its name was found so new that another Manager may be about to withdraw it.
+	namedAt int64
 	// asked is the clock at the owner's last request.
 	asked uint64
 	// pending is the request under way, if any.

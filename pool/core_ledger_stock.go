@@ -54,7 +54,7 @@ func (p *keyedPool) ownMin() int {
 func (l *ledger) joinStock(p *keyedPool) {
 	key := p.key.blank()
 	if l.stocks[key] == nil {
-		l.stocks[key] = &stock{key: key, lastUsed: l.now}
+		l.stocks[key] = &stock{key: key, lastUsed: l.now, recent: make([]*keyedPool, 0, recentOwners)}
 	}
 	p.stock = l.stocks[key]
 	p.stock.pools = append(p.stock.pools, p)
@@ -119,7 +119,7 @@ func (l *ledger) electKeeper(latest *keyedPool) *keyedPool {
 	s := latest.stock
 	if len(s.recent) == 0 {
 		// After a restart, the leases show what was asked for.
-		s.recent = slices.DeleteFunc(slices.Clone(s.pools), func(p *keyedPool) bool { return p.count(leased) == 0 || p.size.NoPool })
+		s.recent = slices.DeleteFunc(append(s.recent, s.pools...), func(p *keyedPool) bool { return p.count(leased) == 0 || p.size.NoPool })
 	}
 	s.recent = append(slices.Delete(s.recent, 0, max(0, len(s.recent)+1-recentOwners)), latest)
 	for _, candidate := range []*keyedPool{latest, s.keeper} {
