@@ -124,7 +124,8 @@ type Observation struct {
 	Age time.Duration
 	// Defect says why nobody can use the port: a failed binding, a missing
 	// address, a subport on no trunk. It matches ErrNotReady if Neutron is still
-	// at work on the port, and otherwise a permanent error.
+	// at work on the port, and otherwise a permanent error. If that is ErrNoVLANs,
+	// the port's VM has no room to take it back, and idle ports make way for a leased one.
 	Defect error
 }
 

@@ -228,6 +228,9 @@ func (im *importer) takeInLeased(c *claim, seen *Observation, found *comparison)
 		}
 		return
 	case seen.Defect != nil:
+		if errors.Is(seen.Defect, ErrNoVLANs) && !found.dry {
+			im.makeRoomOn(seen.Spec.Host, len(seen.Port.Addresses))
+		}
 		if found.found(ActionReport, seen.Handle, c.owner, seen.Defect.Error()) && (c.fault == nil || c.untold) {
 			im.setFault(c, fmt.Errorf("port %s of %q: %w", p.ID, c.owner, seen.Defect))
 			// The read may show the middle of what the Manager before was doing.
@@ -269,6 +272,16 @@ func (im *importer) follow(c *claim, seen *Observation, found *comparison) {
 	}
 	c.fault, c.onServer, p.Active = nil, seen.TakenBy != "", wasActive
 	im.setActive(p, seen.Port.Active)
+}
+
+// makeRoomOn gives up a VM's idle ports for a running pod that has lost its place there.
+func (im *importer) makeRoomOn(host string, n int) {
+	for _, pool := range im.byHost[host] {
+		for ; n > 0 && pool.count(idle) > 0; n-- {
+			im.discard(pool.leastWanted())
+			im.reconcileBy(im.now.Add(im.cfg.CallTimeout))
+		}
+	}
 }
 
 func (im *importer) bindBack(c *claim) {

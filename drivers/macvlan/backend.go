@@ -35,7 +35,7 @@ func NewBackend(client *gophercloud.ServiceClient) (*Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Backend{api: api, history: history{byMAC: map[string]pairChange{}}}, nil
+	return &Backend{api: api, history: history{byMAC: map[string]entry{}}}, nil
 }
 
 // Resolve implements [pool.Backend]. The Host that it returns is the lowest address of the VM's port.
@@ -107,7 +107,7 @@ func (b *Backend) Update(ctx context.Context, port pool.Handle, change pool.Chan
 		return fmt.Errorf("address pairs and QoS policies are %w by the macvlan driver: only those of the VM's port count", pool.ErrUnsupported)
 	}
 	if change.Reattach {
-		b.history.note(port, repaired)
+		b.history.note(port, keepPairs|recheck) // the read may not have shown its delete
 		if _, err := b.carry(ctx, port.Port.ParentID, []pool.Observation{{Handle: port}}); err != nil {
 			return err
 		}

@@ -13,53 +13,66 @@ import (
 // repairTime covers a late write, and the reconcile that repairs what it has dropped.
 const repairTime = 2 * time.Minute
 
-// history has, by MAC, the ports that were lately put on a VM or taken off it. Neutron writes
-// all pairs at once, so a write that lands late, perhaps another Manager's, can undo either.
+// history has, by MAC, the ports that were lately listed, put on a VM or taken off it. Neutron
+// writes all pairs at once, so a write that lands late can drop a pair, or bring one back.
 type history struct {
 	mu    sync.Mutex
-	byMAC map[string]pairChange
+	byMAC map[string]entry
 }
 
-type pairChange struct {
+type entry struct {
 	pool.Handle
-	kind changeKind
-	at   time.Time
+	duties duties
+	at     time.Time
 }
 
-type changeKind uint8
+// duties are what the driver still owes a port.
+type duties uint8
 
 const (
-	attached changeKind = iota
-	repaired            // on a read that may not have shown the port's delete
-	deleted
+	// keepPairs has each write of the VM's pairs add the port's, for repairTime.
+	keepPairs duties = 1 << iota
+	// recheck has the port's pairs taken off after repairTime, if it is gone by then.
+	recheck
 )
 
-func (h *history) note(port pool.Handle, kind changeKind) {
+func (h *history) note(port pool.Handle, owed duties) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.byMAC[port.Port.MAC.String()] = pairChange{port, kind, time.Now()}
+	if mac := port.Port.MAC.String(); owed != 0 || h.byMAC[mac].duties == 0 {
+		h.byMAC[mac] = entry{port, owed, time.Now()}
+	}
 }
 
-// carriedBy returns the ports that were put on a VM within repairTime.
+// doubt follows an unanswered write. It may bring back the pairs of a port that another Manager is deleting.
+func (h *history) doubt(vmPortID string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for mac, e := range h.byMAC {
+		if e.Port.ParentID == vmPortID {
+			h.byMAC[mac] = entry{e.Handle, e.duties | recheck, time.Now()}
+		}
+	}
+}
+
+// carriedBy returns the ports whose pairs are to be kept on a VM.
 func (h *history) carriedBy(vmPortID string) []pool.Handle {
-	return h.ports(func(c pairChange) bool {
-		return c.kind != deleted && c.Port.ParentID == vmPortID && time.Since(c.at) <= repairTime
-	})
+	return h.ports(func(e entry) bool { return e.duties&keepPairs != 0 && e.Port.ParentID == vmPortID && !e.isOld() })
 }
 
-// due returns the ports that may be gone, and whose pairs no write can bring back any more.
-func (h *history) due() []pool.Handle {
-	return h.ports(func(c pairChange) bool { return time.Since(c.at) > repairTime })
-}
+// due returns the ports to recheck.
+func (h *history) due() []pool.Handle { return h.ports(entry.isOld) }
 
-func (h *history) ports(wanted func(pairChange) bool) (ports []pool.Handle) {
+func (e entry) isOld() bool { return time.Since(e.at) > repairTime }
+
+func (h *history) ports(wanted func(entry) bool) (ports []pool.Handle) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for mac, c := range h.byMAC {
-		if c.kind == attached && time.Since(c.at) > repairTime {
+	for mac, e := range h.byMAC {
+		if e.duties&recheck == 0 && e.isOld() {
 			delete(h.byMAC, mac)
-		} else if wanted(c) {
-			ports = append(ports, c.Handle)
+		} else if wanted(e) {
+			ports = append(ports, e.Handle)
 		}
 	}
 	slices.SortFunc(ports, func(a, b pool.Handle) int { return strings.Compare(a.Port.ID, b.Port.ID) })
@@ -70,7 +83,7 @@ func (h *history) ports(wanted func(pairChange) bool) (ports []pool.Handle) {
 func (h *history) forget(port pool.Handle) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if mac := port.Port.MAC.String(); time.Since(h.byMAC[mac].at) > repairTime {
+	if mac := port.Port.MAC.String(); h.byMAC[mac].isOld() {
 		delete(h.byMAC, mac)
 	}
 }
@@ -85,7 +98,7 @@ func (b *Backend) finishDeletes(ctx context.Context) {
 	index := indexCarriers(vms)
 	for _, port := range ports {
 		if len(index.withMAC(port)) > 0 {
-			// It exists if it was only repaired, or if an owner has chosen its MAC again.
+			// It may never have been deleted, or an owner may have chosen its MAC again.
 			exists, err := b.api.HasPortWith(ctx, port.Spec.NetworkID, port.Port.MAC.String())
 			if err != nil || !exists && b.dropPairs(ctx, index, []pool.Handle{port}) != nil {
 				continue

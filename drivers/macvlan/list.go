@@ -75,13 +75,18 @@ func (b *Backend) describe(ctx context.Context, query pool.Query, ports []neutro
 			port.Defect = fmt.Errorf("%w: port %s is bound to host %q, which draws its traffic away from the VM", pool.ErrBinding, port.Port.ID, port.Spec.Host)
 		case vm != nil:
 			place(&port, vm)
-		case port.Defect == nil && lost != nil && b.canCarry(lost, port.Handle):
+			b.history.note(port.Handle, 0)
+		case port.Defect == nil && lost != nil && canCarry(lost, port.Handle) && b.hasRoom(lost, port.Port):
 			place(&port, lost)
 			port.Detached = true
 		case port.Defect == nil && lost != nil && lacksOnlySLAAC(lost, port.Port):
 			// Neutron gives every port an address on a new SLAAC subnet. Its pod does not need that one.
 			place(&port, lost)
 			port.Spoiled = "has a SLAAC address for which its VM has no room"
+		case port.Defect == nil && lost != nil && canCarry(lost, port.Handle):
+			place(&port, lost)
+			port.Defect = fmt.Errorf("%w: port %s has lost its address pairs: %w", pool.ErrBinding, port.Port.ID, errFull(lost, int(b.pairLimit.Load())))
+			b.history.note(port.Handle, keepPairs|recheck) // so that it gets the next room
 		case port.Defect == nil:
 			port.Defect = fmt.Errorf("%w: no VM has port %s among its address pairs", pool.ErrBinding, port.Port.ID)
 		}
@@ -107,13 +112,17 @@ func (b *Backend) formerCarriers(ctx context.Context, ports []pool.Handle, vms c
 }
 
 // canCarry is false for a port whose address has changed, since its pod still has the old one.
-func (b *Backend) canCarry(vm *neutronapi.Port, port pool.Handle) bool {
-	limit, wanted := int(b.pairLimit.Load()), pairsOf(port.Port)
+func canCarry(vm *neutronapi.Port, port pool.Handle) bool {
+	wanted := pairsOf(port.Port)
 	outdated := slices.ContainsFunc(vm.AddressPairs, func(pair neutronapi.AddressPair) bool {
 		return isOf(pair, port.Port) && !slices.ContainsFunc(wanted, func(other neutronapi.AddressPair) bool { return isSame(pair, other) })
 	})
-	return !outdated && vm.NetworkID == port.Spec.NetworkID && (vm.PortSecurity == nil || *vm.PortSecurity) &&
-		(limit == 0 || len(vm.AddressPairs)+len(lacking(port.Port, vm.AddressPairs)) <= limit)
+	return !outdated && vm.NetworkID == port.Spec.NetworkID && (vm.PortSecurity == nil || *vm.PortSecurity)
+}
+
+func (b *Backend) hasRoom(vm *neutronapi.Port, port pool.Port) bool {
+	limit := int(b.pairLimit.Load())
+	return limit == 0 || len(union(vm.AddressPairs, pairsOf(port))) <= limit
 }
 
 func lacksOnlySLAAC(vm *neutronapi.Port, port pool.Port) bool {

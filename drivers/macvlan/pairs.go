@@ -72,9 +72,17 @@ func (b *Backend) Attach(ctx context.Context, target pool.Target, ports []pool.O
 	}
 	carried, err := b.carry(ctx, found.ID, ports)
 	for _, port := range carried {
-		b.history.note(port.Handle, attached)
+		b.history.note(port.Handle, keepPairs)
 	}
 	return carried, err
+}
+
+func (b *Backend) editPairs(ctx context.Context, vmPortID string, edit func([]neutronapi.AddressPair) []neutronapi.AddressPair) (neutronapi.Port, error) {
+	vm, err := b.api.EditPairs(ctx, vmPortID, edit)
+	if errors.Is(err, pool.ErrOutcomeUnknown) {
+		b.history.doubt(vmPortID)
+	}
+	return vm, err
 }
 
 // carry adds the pairs that a VM's port lacks, and returns the ports that it then carries.
@@ -96,10 +104,10 @@ func (b *Backend) carry(ctx context.Context, vmPortID string, ports []pool.Obser
 		}
 		return pairs
 	}
-	vm, err := b.api.EditPairs(ctx, vmPortID, add)
+	vm, err := b.editPairs(ctx, vmPortID, add)
 	if limit, refused := neutronapi.PairLimit(err); refused {
 		b.pairLimit.Store(int64(limit))
-		vm, err = b.api.EditPairs(ctx, vmPortID, add)
+		vm, err = b.editPairs(ctx, vmPortID, add)
 	}
 	if errors.Is(err, pool.ErrPortGone) {
 		return nil, neutronapi.Reclassify(err, nil) // it is the VM's port that has gone, and the next attempt looks for its new one
@@ -128,7 +136,7 @@ func (b *Backend) Delete(ctx context.Context, handles []pool.Handle) ([]string, 
 		return nil, err
 	}
 	for _, handle := range handles {
-		b.history.note(handle, deleted)
+		b.history.note(handle, recheck)
 	}
 	vms, err := b.carriersOf(ctx, handles)
 	if err != nil {
@@ -185,7 +193,7 @@ func (b *Backend) dropPairs(ctx context.Context, vms carriers, ports []pool.Hand
 		}
 	}
 	for _, id := range slices.Sorted(maps.Keys(byVM)) {
-		_, err := b.api.EditPairs(ctx, id, func(pairs []neutronapi.AddressPair) []neutronapi.AddressPair {
+		_, err := b.editPairs(ctx, id, func(pairs []neutronapi.AddressPair) []neutronapi.AddressPair {
 			return slices.DeleteFunc(pairs, func(pair neutronapi.AddressPair) bool {
 				return slices.ContainsFunc(byVM[id], func(port pool.Port) bool { return isOf(pair, port) })
 			})

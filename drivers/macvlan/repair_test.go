@@ -148,3 +148,40 @@ func TestASuccessorDeletesNoPortWhosePairItsPredecessorMayWriteBack(t *testing.T
 		assert.Empty(t, s.pairs())
 	})
 }
+
+func TestIdlePortsMakeWayForAPodsLostPair(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		m, _ := s.start("test")
+		lease := drivertest.Acquire(t, m, "a", s.spec)
+		time.Sleep(3 * time.Minute)
+		full := []ports.AddressPair{{IPAddress: "192.0.2.1"}}
+		for _, pair := range s.pairs() {
+			if pair.MAC != lease.Port.MAC.String() {
+				full = append(full, ports.AddressPair{IPAddress: pair.IP, MACAddress: pair.MAC})
+			}
+		}
+		require.Len(t, full, 10)
+		s.setPairs(full...)
+		time.Sleep(12 * time.Minute)
+		s.assertCarried(lease)
+		assert.NoError(t, m.Snapshot().Leases[0].Err)
+	})
+}
+
+func TestASlowWriteBringsBackNoPairOfAPortThatAPredecessorDeleted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		old, stop := s.start("test")
+		require.NoError(t, old.Prewarm(t.Context(), s.spec, 1))
+		pair := s.pairs()[0]
+		m, _ := drivertest.Start(t)(macvlan.New(s.MemberClient(neutronfake.DefaultProjectID), pool.DefaultConfig("test")))
+		s.slowFirstWrite()
+		lease := drivertest.Acquire(t, m, "a", s.spec)
+		require.NoError(t, old.Drain(t.Context(), pool.Selector{All: true}))
+		stop()
+		time.Sleep(11 * time.Minute)
+		assert.NotContains(t, s.pairs(), pair)
+		s.assertCarried(lease)
+	})
+}
