@@ -138,7 +138,7 @@ func (g *guard) readUnlisted(p *pruning, ports []*port) operation {
 				p.unlisted = slices.DeleteFunc(p.unlisted, func(c *claim) bool {
 					return slices.ContainsFunc(c.portsInUse(), func(port *port) bool { return port.driver == ports[0].driver })
 				})
-				p.unread, err = fmt.Errorf("reading the ports of the %s driver: %w", ports[0].driver, err), nil
+				p.unread, err = fmt.Errorf("%w: the owners of the %s driver are kept: %w", ErrNotReady, ports[0].driver, err), nil
 			}
 			done(err)
 		})

@@ -2,6 +2,7 @@ package pool_test
 
 import (
 	"net"
+	"net/http"
 	"net/netip"
 	"testing"
 	"time"
@@ -136,5 +137,17 @@ func TestBadAddressCostsNoPort(t *testing.T) {
 		require.ErrorIs(t, r.submit(pool.Request{Owner: "db", Spec: r.spec, MAC: net.HardwareAddr{1, 2, 3}}).result(), pool.ErrInvalid)
 		r.settle()
 		assert.Empty(t, r.ports())
+	})
+}
+
+func TestChosenMACOutlastsAFailedFirstWrite(t *testing.T) {
+	onEachDriver(t, func(t *testing.T, r *rig) {
+		r.cfg.Tags = []string{"k8s"}
+		r.start()
+		r.prewarm(r.spec, 1)
+		r.settle()
+		r.fake.Inject(neutronfake.OpUpdateTags, 1, neutronfake.Fault{Status: http.StatusTooManyRequests})
+
+		assert.Equal(t, chosenMAC, r.submit(pool.Request{Owner: "db", Spec: r.spec, MAC: chosenMAC}).lease().Port.MAC)
 	})
 }

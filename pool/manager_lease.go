@@ -38,7 +38,8 @@ type ownerLister func(context.Context) ([]string, error)
 // Prune releases them if for four reconcile periods the lists have had other owners,
 // but not them. See also [Manager.ConfirmLoss].
 //
-// It blocks as [Manager.Release] does, and its error joins those of the releases.
+// It blocks as [Manager.Release] does, and its error joins those of the releases. If one of
+// several drivers fails, it prunes the owners of the others, and returns [ErrNotReady].
 func (m *Manager) Prune(ctx context.Context, live func(context.Context) ([]string, error)) ([]string, error) {
 	if live == nil {
 		return nil, invalid("call", []error{errors.New("the list of live owners is nil")})

@@ -76,7 +76,8 @@ func (m *Manager) Resize(size Size, idleBudget int) error {
 //
 // If Neutron refuses deletes, the error names each. A port that turns out to be
 // in use is set aside, and is an [ErrConflict]. Transient errors are retried until
-// ctx ends, and the deleting goes on after that.
+// ctx ends, and the deleting goes on after that. If one of several drivers has not
+// recovered, it drains the others, and returns [ErrNotReady].
 func (m *Manager) Drain(ctx context.Context, sel Selector) error {
 	if err := sel.validate(); err != nil {
 		return err

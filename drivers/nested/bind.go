@@ -18,7 +18,12 @@ import (
 //
 // A Host with no trunk is [pool.ErrBinding], and a full trunk [pool.ErrNoVLANs].
 // An empty Host, a Profile and a lent port are [pool.ErrUnsupported].
-func (b *Backend) Bind(ctx context.Context, handle pool.Handle, to pool.Move) (pool.Observation, error) {
+func (b *Backend) Bind(ctx context.Context, handle pool.Handle, to pool.Move) (_ pool.Observation, err error) {
+	defer func() {
+		if errors.Is(err, pool.ErrPortGone) {
+			b.vlans.unhold(handle.Port.ID)
+		}
+	}()
 	address, err := neutronapi.ParseMoveToVM(to)
 	if err != nil {
 		return pool.Observation{}, err
@@ -99,6 +104,9 @@ func (m *move) transfer(ctx context.Context) error {
 	err := a.run(ctx)
 	if neutronapi.Refused(err, "PortInUse") {
 		return neutronapi.Reclassify(err, nil) // it has a device_id that the read did not show yet, and the next attempt parks it
+	}
+	if neutronapi.Refused(err, "TrunkPortInUse") && m.from.trunkID != "" {
+		return neutronapi.Reclassify(err, nil) // a late attach has put it back, and the next attempt detaches it again
 	}
 	if neutronapi.Refused(err, "ParentPortInUse", "TrunkPortInUse") {
 		return neutronapi.Reclassify(err, pool.ErrConflict) // unlike a new port, it cannot be given up for gone

@@ -215,3 +215,15 @@ func TestALentPortIsNotPutOnATrunk(t *testing.T) {
 		assert.Equal(t, []neutronfake.Port{own}, s.NetworkPorts(s.pods.ID))
 	})
 }
+
+func TestAPortThatIsDeletedAmidItsMoveFreesItsVLAN(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newMoving(t, nested.WithVLANRange(1, 1))
+		m.Inject(neutronfake.OpAddSubports, 1, neutronfake.Fault{Reply: neutronfake.SlowReply, Delay: 2 * time.Second})
+		time.AfterFunc(time.Second, func() { assert.NoError(t, m.DeletePort(m.lease.Port.ID)) })
+		_, err := m.bind(m.other.IP.String())
+		require.ErrorIs(t, err, pool.ErrPortGone)
+
+		drivertest.Acquire(t, m.manager, "b", m.spec)
+	})
+}

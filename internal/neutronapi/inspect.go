@@ -62,6 +62,9 @@ func (c *Client) InspectFor(ctx context.Context, query pool.Query, ports []Port)
 	seen := c.observeWith(ports, networks, found)
 	for i := range seen {
 		p := &ports[i]
+		if p.isSingleUse() {
+			continue // it is meant to differ, and gets no second owner
+		}
 		difference, err := c.difference(ctx, p)
 		if err != nil {
 			return nil, err

@@ -191,7 +191,15 @@ func (w *world) prewarm(spec pool.Spec, n int, patience time.Duration) {
 func (w *world) drain(sel pool.Selector, patience time.Duration) {
 	w.checkError("Drain", w.call("operator", fmt.Sprintf("Drain %+v", sel), patience, func(ctx context.Context, m *pool.Manager) error {
 		return m.Drain(ctx, sel)
-	}))
+	}), w.partialFailures()...)
+}
+
+// partialFailures is the error of a call that went on without one of several drivers.
+func (w *world) partialFailures() []error {
+	if w.driver == bothKinds && w.faultRate > 0 {
+		return []error{pool.ErrNotReady}
+	}
+	return nil
 }
 
 // prune lists the live owners, and takes slowness to hand the list over.
@@ -209,7 +217,7 @@ func (w *world) prune(slowness, patience time.Duration) {
 		})
 		return err
 	})
-	w.checkError("Prune", err)
+	w.checkError("Prune", err, w.partialFailures()...)
 	for _, owner := range released {
 		w.count("owners pruned")
 		// A Manager killed before it has taken a name back leaves a lease to its successor.

@@ -232,8 +232,9 @@ func (w *world) scarcities() (errs []error) {
 	return errs
 }
 
-// goneErrors tell of a deleted port. If it goes between two listings, it is only seen to be off its trunk.
-var goneErrors = []error{pool.ErrPortGone, pool.ErrBinding}
+// goneErrors tell of a deleted port. If it goes between two listings, it is only seen to be off
+// its trunk. And a successor does not believe at once that it is gone.
+var goneErrors = []error{pool.ErrPortGone, pool.ErrBinding, pool.ErrNotReady}
 
 func (t *tenant) checkAcquireError(err error) {
 	defer func() { t.askedBefore = true }()
