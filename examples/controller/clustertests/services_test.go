@@ -126,8 +126,9 @@ func TestLiveKubeletTheDocumentedGroupRulesAreEnoughAndNeeded(t *testing.T) {
 	assert.Equal(t, server.Name, c.on("node-1", "curl -sS -m 30 "+direct), "probes need no rule")
 }
 
+// An idle port would take the lost one's place before the node had anything to report.
 func TestLiveKubeletANodesLostPortIsReplaced(t *testing.T) {
-	n := deployed(t).namespace()
+	n := deployed(t, "--no-pool").namespace()
 	n.web("node-1", 1)
 	client, calls := n.start("client", "node-2", "serve"), n.caller("calls", "node-2", "udp://web:80")
 	lost := n.gateways("node-2")[0].PortID
@@ -138,12 +139,12 @@ func TestLiveKubeletANodesLostPortIsReplaced(t *testing.T) {
 	defer changes.Stop()
 
 	n.Delete("ports/" + lost)
-	began := time.Now()
+	began, deadline := time.Now(), time.After(patience)
 	for said := false; !said; {
 		select {
 		case change := <-changes.ResultChan():
 			said = slices.ContainsFunc(change.Object.(*corev1.Node).Status.Conditions, func(c corev1.NodeCondition) bool { return c.Reason == "GatewayLost" })
-		case <-time.After(patience):
+		case <-deadline:
 			require.FailNow(t, "the node's condition never says so")
 		}
 	}
