@@ -1,5 +1,5 @@
 // Package livetest supports tests against a real Neutron: the lab in
-// examples/lab, or any cloud named in clouds.yaml. docs/lab.md lists the
+// examples/lab, or any cloud named in clouds.yaml. examples/lab/README.md lists the
 // environment variables that describe the cloud.
 //
 // What a helper makes is removed when the test ends, with any ports left on it.
