@@ -14,6 +14,14 @@ import (
 
 // repeat answers an owner that has its lease already.
 func (l *lessor) repeat(c *claim, q *question) answer {
+	if q.blocking && c.port != nil && c.port.isPlaceholder() && len(l.unrecovered) > 0 {
+		// Its port may be that of a driver which has yet to recover.
+		a := l.begin(c, q)
+		l.outliveStep(a)
+		a.delayed(c.fault, time.Time{})
+		l.sleepUntil(&a.future, l.now.Add(secondLook/4))(func(err error) { l.askAgain(a, err) })
+		return answer{pending: a}
+	}
 	if !c.hasPort() {
 		return answer{err: c.fault}
 	}

@@ -87,7 +87,7 @@ var errUnusable = errors.New("cannot be used")
 // dispose takes an unleased port's next step, from what Neutron has just shown.
 // If that is to delete it, it returns why.
 func (r *recycler) dispose(p *port, seen *Observation) (defect error) {
-	finding := r.classify(p, seen)
+	finding, leftVM := r.classify(p, seen), p.isInVM() && !seen.Port.isInVM()
 	if p.isInVM() && p.uplink() != seen.Port.uplink() {
 		r.recheckHost(p.spec.Host, seen.Port.uplink())
 	}
@@ -131,6 +131,9 @@ func (r *recycler) dispose(p *port, seen *Observation) (defect error) {
 	if r.discard(p); p.life.IsSalvaged() {
 		// Neutron may have stopped halfway through this port. That is no refusal of the next.
 		return fmt.Errorf("a create with no answer left port %s unusable: %s", p.ID, finding.why)
+	}
+	if leftVM {
+		return fmt.Errorf("port %s has left its VM, which says nothing of the next: %s", p.ID, finding.why)
 	}
 	return defect
 }

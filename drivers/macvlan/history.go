@@ -10,8 +10,12 @@ import (
 	"github.com/portpool/portpool/pool"
 )
 
-// repairTime covers a late write, and the reconcile that repairs what it has dropped.
-const repairTime = 2 * time.Minute
+const (
+	// repairTime covers a late write, and the reconcile that repairs what it has dropped.
+	repairTime = 2 * time.Minute
+	// recheckLimit is how long a recheck waits for a network that Neutron does not show.
+	recheckLimit = 24 * time.Hour
+)
 
 // history has, by MAC, the ports that were lately listed, put on a VM or taken off it. Neutron
 // writes all pairs at once, so a write that lands late can drop a pair, or bring one back.
@@ -69,7 +73,7 @@ func (h *history) ports(wanted func(entry) bool) (ports []pool.Handle) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for mac, e := range h.byMAC {
-		if e.duties&recheck == 0 && e.isOld() {
+		if e.duties&recheck == 0 && e.isOld() || time.Since(e.at) > recheckLimit {
 			delete(h.byMAC, mac)
 		} else if wanted(e) {
 			ports = append(ports, e.Handle)
@@ -90,21 +94,21 @@ func (h *history) forget(port pool.Handle) {
 
 // finishDeletes takes off the pairs that have come back. What fails is left for the next time.
 func (b *Backend) finishDeletes(ctx context.Context) {
-	ports := b.history.due()
-	vms, err := b.api.CarriersOn(ctx, networksOf(ports))
+	due := b.history.due()
+	all, err := b.api.CarriersOn(ctx, networksOf(due))
 	if err != nil {
 		return
 	}
-	index := indexCarriers(vms)
-	for _, port := range ports {
-		if len(index.withMAC(port)) > 0 {
-			// It may never have been deleted, or an owner may have chosen its MAC again.
-			exists, err := b.api.HasPortWith(ctx, port.Spec.NetworkID, port.Port.MAC.String())
-			if err != nil || !exists && b.dropPairs(ctx, index, []pool.Handle{port}) != nil {
-				continue
-			}
+	shown, exists, vms := map[string]bool{}, map[[2]string]bool{}, indexCarriers(all)
+	for i := range all {
+		shown[all[i].NetworkID], exists[[2]string{all[i].NetworkID, strings.ToLower(all[i].MAC)}] = true, true
+	}
+	for _, port := range due {
+		// It may never have been deleted, or an owner may have chosen its MAC again.
+		stays := len(vms.withMAC(port)) == 0 || exists[[2]string{port.Spec.NetworkID, port.Port.MAC.String()}]
+		if shown[port.Spec.NetworkID] && (stays || b.dropPairs(ctx, vms, []pool.Handle{port}) == nil) {
+			b.history.forget(port)
 		}
-		b.history.forget(port)
 	}
 }
 

@@ -86,7 +86,7 @@ func (b *Backend) describe(ctx context.Context, query pool.Query, ports []neutro
 		case port.Defect == nil && lost != nil && canCarry(lost, port.Handle):
 			place(&port, lost)
 			port.Defect = fmt.Errorf("%w: port %s has lost its address pairs: %w", pool.ErrBinding, port.Port.ID, errFull(lost, int(b.pairLimit.Load())))
-			b.history.note(port.Handle, keepPairs|recheck) // so that it gets the next room
+			port.Detached = true // a repair fails for now, but gets it the next room
 		case port.Defect == nil:
 			port.Defect = fmt.Errorf("%w: no VM has port %s among its address pairs", pool.ErrBinding, port.Port.ID)
 		}

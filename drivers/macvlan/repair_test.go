@@ -121,6 +121,9 @@ func TestAPairThatAnotherManagersWriteBringsBackIsTakenOffAgain(t *testing.T) {
 		pair := s.pairs()[0]
 		require.NoError(t, m.Drain(t.Context(), pool.Selector{All: true}))
 		s.setPairs(ports.AddressPair{IPAddress: pair.IP, MACAddress: pair.MAC})
+		s.Configure(neutronfake.WithLostRoles(neutronfake.RoleMember, neutronfake.RoleReader))
+		time.Sleep(11 * time.Minute)
+		s.Configure(neutronfake.WithLostRoles())
 		time.Sleep(11 * time.Minute)
 		assert.Empty(t, s.pairs())
 	})

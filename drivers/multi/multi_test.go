@@ -344,3 +344,21 @@ func (f failingWhile) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	return f.next.RoundTrip(req)
 }
+
+func TestAnOwnersAcquireWaitsForItsBackendToRecover(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		var held []pool.Holding
+		cfg := drivertest.Config("test")
+		cfg.Held = func(context.Context) ([]pool.Holding, error) { return held, nil }
+		m, stop := drivertest.Start(t)(multi.New(s.routes(), cfg))
+		lease := drivertest.Acquire(t, m, "a", s.inVM)
+		stop()
+		held = []pool.Holding{{Owner: "a", PortID: lease.Port.ID}}
+
+		s.Inject(neutronfake.OpListTrunks, 3, neutronfake.Fault{Status: http.StatusServiceUnavailable})
+		m, _ = drivertest.Start(t)(multi.New(s.routes(), cfg))
+		require.Error(t, m.Stats().RecoveryErr)
+		assert.Equal(t, lease.Port.ID, drivertest.Acquire(t, m, "a", s.inVM).Port.ID)
+	})
+}

@@ -39,10 +39,9 @@ func (c *Client) CarriersByID(ctx context.Context, ids []string) ([]Port, error)
 	return c.portsByID(ctx, ids, carrierFields)
 }
 
-// CarriersOn reads whole networks, since Neutron has no filter for address pairs.
+// CarriersOn returns all ports of the networks, since Neutron has no filter for address pairs.
 func (c *Client) CarriersOn(ctx context.Context, networkIDs []string) ([]Port, error) {
-	ports, err := c.listPorts(ctx, url.Values{"fields": carrierFields}, "network_id", CanonicalIDs(networkIDs))
-	return keep(ports, func(p *Port) bool { return len(p.AddressPairs) > 0 }), err
+	return c.listPorts(ctx, url.Values{"fields": carrierFields}, "network_id", CanonicalIDs(networkIDs))
 }
 
 // maxPairRounds bounds the attempts while somebody else keeps writing the same port.
@@ -135,12 +134,6 @@ func (p *Port) CarrierID() string {
 // NameCarrier tags a port with its carrier, beside the tags that it has.
 func (c *Client) NameCarrier(ctx context.Context, portID string, tags []string, carrierID string) error {
 	return c.putTags(ctx, portID, withCarrier(tags, carrierID))
-}
-
-// HasPortWith reports whether a network has a port with a MAC.
-func (c *Client) HasPortWith(ctx context.Context, networkID, mac string) (bool, error) {
-	ports, err := c.listPorts(ctx, url.Values{"fields": {"id"}, "network_id": {networkID}}, "mac_address", []string{mac})
-	return len(ports) > 0, err
 }
 
 func withCarrier(tags []string, carrierID string) []string {
