@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/netip"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -346,6 +347,22 @@ func TestDeleteStopsWhenNeutronIsInTrouble(t *testing.T) {
 	assert.Error(t, err)
 	assert.Equal(t, []string{ports[0].Port.ID}, gone)
 	assert.Equal(t, 2, s.CallCount(neutronfake.OpDeletePort))
+}
+
+func TestDeleteReadsAgainIfThePortHasJustChanged(t *testing.T) {
+	s := newSite(t, neutronfake.NetworkOpts{})
+	ports := s.ports(2)
+	change := sync.OnceFunc(func() { s.send(http.MethodPut, "ports/"+ports[1].Port.ID, "port", map[string]any{"name": "changed"}) })
+	s.SetFaultFunc(func(call neutronfake.Call) *neutronfake.Fault {
+		if call.Op == neutronfake.OpDeletePort {
+			change()
+		}
+		return nil
+	})
+	gone, err := s.backend.Delete(t.Context(), handles(ports))
+	require.NoError(t, err)
+	assert.Len(t, gone, 2)
+	assert.Equal(t, 3, s.CallCount(neutronfake.OpDeletePort))
 }
 
 func TestAReconcileNoticesChangedSubnets(t *testing.T) {

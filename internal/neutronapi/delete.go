@@ -18,6 +18,17 @@ const maxDetachAttempts = 3
 // port that is refused does not hold up the others, but any other failure ends
 // the call, so that a Neutron in trouble is left alone.
 func (c *Client) Delete(ctx context.Context, handles []pool.Handle) ([]string, error) {
+	gone, err := c.readAndDelete(ctx, handles)
+	if !Refused(err, "RevisionNumberConstraintFailed") {
+		return gone, err
+	}
+	// Neutron itself writes to a port soon after it is unplugged, or is no address pair any more.
+	left := slices.DeleteFunc(slices.Clone(handles), func(h pool.Handle) bool { return slices.Contains(gone, h.Port.ID) })
+	more, err := c.readAndDelete(ctx, left)
+	return append(gone, more...), err
+}
+
+func (c *Client) readAndDelete(ctx context.Context, handles []pool.Handle) ([]string, error) {
 	byTrunk := map[string][]string{}
 	for i := range handles {
 		port := &handles[i].Port

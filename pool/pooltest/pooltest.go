@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/google/uuid"
+	"github.com/cenkalti/backoff/v5"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -130,10 +131,13 @@ func (s *session) remove(ports []pool.Observation) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), checkTimeout)
 	defer cancel()
-	left, err := s.backend.List(ctx, pool.Query{Ports: handles(ports)})
-	if err == nil && len(left) > 0 {
-		_, err = s.backend.Delete(ctx, handles(left))
-	}
+	_, err := backoff.Retry(ctx, func() ([]string, error) {
+		left, err := s.backend.List(ctx, pool.Query{Ports: handles(ports)})
+		if err != nil || len(left) == 0 {
+			return nil, err
+		}
+		return s.backend.Delete(ctx, handles(left))
+	}, backoff.WithMaxTries(3))
 	assert.NoError(s.t, err, "removing the check's ports")
 }
 
