@@ -79,6 +79,9 @@ func (dr *drainer) drain(sel Selector) *future {
 		}
 	}
 	dr.filler.drainPrewarms(d.sel)
+	if len(d.pools) > 0 && !d.blanks() {
+		dr.filler.recycler.inspector.readNow() // an inherited port is verified before its delete
+	}
 	d.onLeave = func(err error) error {
 		dr.finish(&d.future, err)
 		return dr.causeOfDelay(d)

@@ -45,10 +45,11 @@ func (im *importer) followName(c *claim, seen *Observation) {
 	im.takeName(seen, &comparison{})
 }
 
-// settleDispute gives an owner the one port that still has its name. The listing that showed it on several may have lagged.
+// settleDispute gives an owner the one port that still has its name. The listing that showed it on several,
+// or on one that is gone, may have lagged.
 func (im *importer) settleDispute(seen *Observation, shown listing) {
 	c := im.claims[seen.Name]
-	if c == nil || c.port != nil || !c.isHeld() || !c.involves(seen.Port.ID) {
+	if c == nil || c.port != nil && (!c.restored || c.port.state != gone) || !c.isHeld() || !c.involves(seen.Port.ID) {
 		return
 	}
 	if !slices.ContainsFunc(c.disputed, func(p *port) bool {

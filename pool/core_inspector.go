@@ -82,6 +82,7 @@ func (in *inspector) read(p *port, wanted func() bool, then func(*Observation, e
 	if p.home.isAwaited() || p.life.IsFresh() {
 		in.markPool(p.home)
 	}
+	lane.urgent = lane.urgent || p.state == deleting && p.home.retired // a Drain may be waiting
 	in.startPass(lane)
 }
 
@@ -93,7 +94,7 @@ func (in *inspector) longestPause() (pause time.Duration) {
 	return pause
 }
 
-// readNow is for an owner who would be refused but for the ports that wait here.
+// readNow is for a Drain, or an owner who would be refused but for the ports that wait here.
 func (in *inspector) readNow() {
 	for _, lane := range in.lanes {
 		lane.urgent = lane.waiting > 0

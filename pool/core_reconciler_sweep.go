@@ -57,8 +57,11 @@ func (s *sweep) run(done func(error)) {
 	})
 }
 
-// covers reports whether a driver's ports were listed. An unknown driver's were only if all were.
+// covers reports whether a driver's ports were listed. An unknown driver's were only if none fails.
 func (s *sweep) covers(driver string) bool {
+	if driver == "" {
+		return len(s.failed) == 0
+	}
 	return len(s.drivers)-len(s.failed) == len(s.can.drivers) || slices.Contains(s.drivers, driver) && s.failed[driver] == nil
 }
 

@@ -95,7 +95,7 @@ func TestLiveRunsAtOnceGetDifferentAddresses(t *testing.T) {
 		byName[port.Name] = port.FixedIPs[0].Address
 	}
 	for i, address := range addresses {
-		assert.Equal(t, byName[container(i).ContainerID+"/eth0"], address)
+		assert.Equal(t, byName["pods:"+container(i).ContainerID+"/eth0"], address)
 	}
 	assert.NoError(t, n.cni.CheckNetworkList(t.Context(), n.list, container(0)))
 }
