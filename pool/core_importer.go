@@ -307,8 +307,7 @@ func (im *importer) drift(c *claim, seen *Observation) (change Change, why strin
 	if p.keepsOurGroups() && !seen.Spec.filter().equal(p.spec.filter()) {
 		differs = append(differs, "security")
 	}
-	// The Manager before may be deleting the port, which begins with its pairs.
-	if change.Reattach = seen.Detached && (!c.restored || !im.predecessorMayWrite()); change.Reattach {
+	if change.Reattach = seen.Detached; seen.Detached {
 		differs = append(differs, "its VM's address pairs")
 	}
 	// An adopted port stays as Kuryr left it, so that Kuryr could return.

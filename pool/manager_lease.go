@@ -99,7 +99,7 @@ func (m *Manager) Bind(ctx context.Context, owner string, to Placement) (Lease, 
 // land, and writes again. So do [Manager.Bind] and a repeated [Manager.Acquire].
 //
 // Errors: [ErrUnknownOwner], [ErrNotFound] for a missing group, [ErrPortGone],
-// [ErrInvalid], [ErrClosed]. Transient errors are retried until ctx ends.
+// [ErrNotReady] while the port's driver has not recovered, [ErrInvalid], [ErrClosed]. Transient errors are retried until ctx ends.
 func (m *Manager) SetSecurityGroups(ctx context.Context, owner string, ids []string) error {
 	if err := errors.Join(invalid("groups", []error{checkIDs("ids", ids)}), validateOwner(owner), ctx.Err()); err != nil {
 		return err

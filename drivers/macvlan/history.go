@@ -36,7 +36,7 @@ type duties uint8
 const (
 	// keepPairs has each write of the VM's pairs add the port's, for repairTime.
 	keepPairs duties = 1 << iota
-	// recheck has the port's pairs taken off after repairTime, if it is gone by then.
+	// recheck has the port's pairs taken off if it is gone, at each listing until one after repairTime.
 	recheck
 )
 
@@ -65,7 +65,9 @@ func (h *history) carriedBy(vmPortID string) []pool.Handle {
 }
 
 // due returns the ports to recheck.
-func (h *history) due() []pool.Handle { return h.ports(entry.isOld) }
+func (h *history) due() []pool.Handle {
+	return h.ports(func(e entry) bool { return e.duties&recheck != 0 })
+}
 
 func (e entry) isOld() bool { return time.Since(e.at) > repairTime }
 
@@ -83,7 +85,7 @@ func (h *history) ports(wanted func(entry) bool) (ports []pool.Handle) {
 	return ports
 }
 
-// forget drops the entry of a port that was due, unless there is a newer one.
+// forget drops a port's entry once no write can bring its pairs back.
 func (h *history) forget(port pool.Handle) {
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -158,12 +158,7 @@ func TestIdlePortsMakeWayForAPodsLostPair(t *testing.T) {
 		m, _ := s.start("test")
 		lease := drivertest.Acquire(t, m, "a", s.spec)
 		time.Sleep(3 * time.Minute)
-		full := []ports.AddressPair{{IPAddress: "192.0.2.1"}}
-		for _, pair := range s.pairs() {
-			if pair.MAC != lease.Port.MAC.String() {
-				full = append(full, ports.AddressPair{IPAddress: pair.IP, MACAddress: pair.MAC})
-			}
-		}
+		full := append(s.pairsWithout(lease), ports.AddressPair{IPAddress: "192.0.2.1"})
 		require.Len(t, full, 10)
 		s.setPairs(full...)
 		time.Sleep(12 * time.Minute)
@@ -187,4 +182,32 @@ func TestASlowWriteBringsBackNoPairOfAPortThatAPredecessorDeleted(t *testing.T) 
 		assert.NotContains(t, s.pairs(), pair)
 		s.assertCarried(lease)
 	})
+}
+
+func TestAfterARestartNoNewPodTakesTheRoomOfALostPair(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		m, stop := s.start("test")
+		var last pool.Lease
+		for i := range 10 {
+			last = drivertest.Acquire(t, m, fmt.Sprint("pod-", i), s.spec)
+		}
+		stop()
+		s.setPairs(s.pairsWithout(last)...)
+
+		m, _ = drivertest.Start(t)(macvlan.New(s.MemberClient(neutronfake.DefaultProjectID), pool.DefaultConfig("test")))
+		time.Sleep(time.Second)
+		_, err := m.Acquire(t.Context(), pool.Request{Owner: "new", Spec: s.spec})
+		require.ErrorIs(t, err, pool.ErrNoVLANs)
+		s.assertCarried(last)
+	})
+}
+
+func (s *site) pairsWithout(lease pool.Lease) (others []ports.AddressPair) {
+	for _, pair := range s.pairs() {
+		if pair.MAC != lease.Port.MAC.String() {
+			others = append(others, ports.AddressPair{IPAddress: pair.IP, MACAddress: pair.MAC})
+		}
+	}
+	return others
 }

@@ -276,7 +276,7 @@ func (t *tenant) checkLeaseError(err error, allowed ...error) {
 	case errors.Is(err, pool.ErrUnknownOwner):
 		t.violate(lostLease, "%s holds %s: %v", t.Owner, t.portID, err)
 	}
-	t.checkError(t.Owner, err, allowed...)
+	t.checkError(t.Owner, err, append(allowed, t.partialFailures()...)...)
 }
 
 // checkBindError reports whether err is a refusal, which leaves the port where it was.

@@ -2,6 +2,7 @@ package pods
 
 import (
 	"fmt"
+	"net/http"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -235,5 +236,33 @@ func TestIsolationWaitsForAPeerThroughAnOutageButNotForABrokenPort(t *testing.T)
 		outage.Store(false)
 		rig.Pass(2 * time.Minute)
 		assert.False(t, h.Reaches(other, db, 80))
+	})
+}
+
+func TestClientsThatComeAndGoButCannotJoinKeepNoServerOpen(t *testing.T) {
+	policyScenario(t, func(t *testing.T, h *harness) {
+		h.Planner.Conf.Spec.SecurityGroupIDs = nil
+		h.Write("PUT", "networks/"+h.Network.ID, "network", fields{"port_security_enabled": false})
+		db, stranger := h.app("db"), h.app("other")
+		h.app("web")
+		require.True(t, h.Reaches(stranger, db, 80))
+		h.Neutron.SetFaultFunc(func(call neutronfake.Call) *neutronfake.Fault {
+			if call.Op == neutronfake.OpCreateSecurityGroupRule {
+				return &neutronfake.Fault{Status: http.StatusForbidden}
+			}
+			return nil
+		})
+
+		h.policy("db", admit("web"))
+		for i := range 7 {
+			client := h.pod(fmt.Sprint("web-", i), labelled("app", "web"))
+			rig.Pass(2 * time.Second)
+			h.run(client)
+			rig.Pass(4 * time.Second)
+			h.delete(client)
+			rig.Pass(4 * time.Second)
+		}
+
+		assert.False(t, h.Reaches(stranger, db, 80))
 	})
 }

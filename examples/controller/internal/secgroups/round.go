@@ -129,8 +129,11 @@ func (s *survey) makeWishes() {
 // settle finds the peer groups that running pods have yet to join.
 func (e *Enforcer) settle(s *survey) {
 	laggards := map[string]int{}
-	// A group that exists may be a moment from ready, whatever its earlier attempts met.
-	hopeless := func(g *policies.Group) bool { return s.failures[g.Name].lasting() && s.cloud.ids[g.Name] == "" }
+	// A group that exists may be a moment from ready, unless its attempts have failed for long.
+	hopeless := func(g *policies.Group) bool {
+		f := s.failures[g.Name]
+		return f.lasting() && (s.cloud.ids[g.Name] == "" || f.at.Sub(f.since) >= patience)
+	}
 	for _, port := range s.ports {
 		for _, g := range port.Peers {
 			joins := port.Running && !slices.Contains(port.Held, s.cloud.ids[g.Name])
