@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"time"
 
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/trunks"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/portpool/portpool/drivers/nested"
@@ -120,10 +120,10 @@ func (b *bench) orders(ctx context.Context, driver string, hosts []string, ports
 }
 
 func (b *bench) freeVLANs(ctx context.Context, vm string) ([]int, error) {
-	taken, err := b.subports(ctx, b.trunks[vm])
+	taken, err := trunks.GetSubports(uncounted(ctx), b.client, b.trunks[vm]).Extract()
 	var free []int
 	for vlan := 1; vlan <= lastVLAN; vlan++ {
-		if !slices.ContainsFunc(taken, func(s subport) bool { return s.VLAN == vlan }) {
+		if !slices.ContainsFunc(taken, func(s trunks.Subport) bool { return s.SegmentationID == vlan }) {
 			free = append(free, vlan)
 		}
 	}
@@ -135,11 +135,11 @@ func (b *bench) fill(ctx context.Context, driver string, o order) error {
 	if err != nil || driver != nested.Name {
 		return err
 	}
-	subports := make([]subport, len(made))
+	subports := make([]trunks.Subport, len(made))
 	for i, p := range made {
-		subports[i] = subport{p.ID, "vlan", o.vlans[i]}
+		subports[i] = trunks.Subport{PortID: p.ID, SegmentationType: "vlan", SegmentationID: o.vlans[i]}
 	}
-	return b.changeTrunk(ctx, b.trunks[o.host], "add_subports", subports)
+	return trunks.AddSubports(ctx, b.client, b.trunks[o.host], trunks.AddSubportsOpts{Subports: subports}).Err
 }
 
 // create sends what the drivers send.
@@ -165,7 +165,7 @@ func (b *bench) create(ctx context.Context, driver string, o order) ([]port, err
 		Port  port   `json:"port"`
 		Ports []port `json:"ports"`
 	}
-	if err := b.call(ctx, http.MethodPost, b.client.ServiceURL("ports"), body, &reply); err != nil {
+	if _, err := b.client.Post(ctx, b.client.ServiceURL("ports"), body, &reply, nil); err != nil {
 		return nil, err
 	}
 	if reply.Port.ID != "" {

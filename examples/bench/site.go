@@ -2,9 +2,7 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"net/http"
 	"net/netip"
 	"net/url"
 	"time"
@@ -149,16 +147,6 @@ type port struct {
 	} `json:"trunk_details"`
 }
 
-type subport struct {
-	PortID string `json:"port_id"`
-	Type   string `json:"segmentation_type,omitempty"`
-	VLAN   int    `json:"segmentation_id,omitempty"`
-}
-
-type subportList struct {
-	Subports []subport `json:"sub_ports"`
-}
-
 // listPorts is not counted. It decodes little, to leave the CPU to what is measured.
 func (s *site) listPorts(ctx context.Context, filter url.Values) ([]port, error) {
 	filter["fields"] = []string{"id", "device_owner", "trunk_details"}
@@ -168,7 +156,7 @@ func (s *site) listPorts(ctx context.Context, filter url.Values) ([]port, error)
 			Ports []port             `json:"ports"`
 			Links []gophercloud.Link `json:"ports_links"`
 		}
-		err := s.call(uncounted(ctx), http.MethodGet, next, nil, &page)
+		_, err := s.client.Get(uncounted(ctx), next, &page, nil)
 		if err == nil {
 			next, err = gophercloud.ExtractNextURL(page.Links)
 		}
@@ -178,25 +166,4 @@ func (s *site) listPorts(ctx context.Context, filter url.Values) ([]port, error)
 		all = append(all, page.Ports...)
 	}
 	return all, nil
-}
-
-// subports is not counted.
-func (s *site) subports(ctx context.Context, trunkID string) ([]subport, error) {
-	var list subportList
-	err := s.call(uncounted(ctx), http.MethodGet, s.client.ServiceURL("trunks", trunkID, "get_subports"), nil, &list)
-	return list.Subports, err
-}
-
-func (s *site) changeTrunk(ctx context.Context, trunkID, action string, subports []subport) error {
-	return s.call(ctx, http.MethodPut, s.client.ServiceURL("trunks", trunkID, action), subportList{subports}, nil)
-}
-
-func (s *site) call(ctx context.Context, method, address string, body, reply any) error {
-	response, err := s.client.Request(ctx, method, address, &gophercloud.RequestOpts{
-		JSONBody: body, JSONResponse: reply, OkCodes: []int{http.StatusOK, http.StatusCreated, http.StatusNoContent},
-	})
-	if response != nil {
-		err = errors.Join(err, response.Body.Close())
-	}
-	return err
 }

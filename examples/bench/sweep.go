@@ -10,6 +10,8 @@ import (
 
 	"github.com/cenkalti/backoff/v5"
 	"github.com/gophercloud/gophercloud/v2"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/trunks"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
 	"golang.org/x/sync/errgroup"
 )
 
@@ -41,16 +43,16 @@ func (s *site) sweepOnce(ctx context.Context) error {
 			loose[p.ID] = true
 		}
 	}
-	attached := map[string][]subport{}
+	attached := map[string][]trunks.RemoveSubport{}
 	for _, trunkID := range s.trunks {
-		subports, err := s.subports(ctx, trunkID)
+		subports, err := trunks.GetSubports(ctx, s.client, trunkID).Extract()
 		if err != nil {
 			return err
 		}
 		for _, sub := range subports {
 			if loose[sub.PortID] {
 				delete(loose, sub.PortID)
-				attached[trunkID] = append(attached[trunkID], subport{PortID: sub.PortID})
+				attached[trunkID] = append(attached[trunkID], trunks.RemoveSubport{PortID: sub.PortID})
 			}
 		}
 	}
@@ -61,7 +63,7 @@ func (s *site) sweepOnce(ctx context.Context) error {
 		// Writes to one trunk that overlap make Neutron repeat them, many times over.
 		detaches.Go(func() error {
 			for batch := range slices.Chunk(subports, detachBatch) {
-				if err := s.changeTrunk(ctx, trunkID, "remove_subports", batch); err != nil {
+				if err := trunks.RemoveSubports(ctx, s.client, trunkID, trunks.RemoveSubportsOpts{Subports: batch}).Err; err != nil {
 					return err
 				}
 				detaches.Go(func() error {
@@ -81,7 +83,7 @@ func (s *site) sweepOnce(ctx context.Context) error {
 }
 
 func (s *site) deletePort(ctx context.Context, id string) error {
-	err := s.call(ctx, http.MethodDelete, s.client.ServiceURL("ports", id), nil, nil)
+	err := ports.Delete(ctx, s.client, id).Err
 	if gophercloud.ResponseCodeIs(err, http.StatusNotFound) {
 		return nil
 	}
