@@ -127,7 +127,7 @@ func addLimit(p *plot.Plot, all *results, bursts []series) error {
 	for _, key := range slices.CompactFunc(slices.Clone(bursts), func(a, b series) bool { return a.Pods == b.Pods }) {
 		var limits []float64
 		for _, in := range all.rounds() {
-			if limit, found := fastestPlain(in, key); found {
+			if limit, found := fastestPlain(in, key, figureLast); found {
 				limits = append(limits, limit)
 			}
 		}

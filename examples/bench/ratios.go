@@ -53,11 +53,11 @@ func (r *results) ratiosOf(key series) []ratio {
 	case [2]string{scenarioBurst, policyCold}:
 		return r.coldRatios(key, pods)
 	case [2]string{scenarioBurst, policyEmpty}:
-		return []ratio{{What: pods + ", cold but looked up before: time / no pool's", Rounds: r.against(key, rival(policyNone)), AtMost: new(1.1)}}
+		return []ratio{{What: pods + ", cold but looked up before: time / no pool's", Rounds: r.against(key, figureLast, rival(policyNone)), AtMost: new(1.1)}}
 	case [2]string{scenarioBurst, policyWarm}:
 		return r.warmRatios(key, pods)
 	case [2]string{scenarioHosts, policyCold}:
-		return []ratio{{What: pods + " over all hosts, cold: time / no pool's", Rounds: r.against(key, rival(policyNone))}}
+		return []ratio{{What: pods + " over all hosts, cold: time / no pool's", Rounds: r.against(key, figureLast, rival(policyNone))}}
 	case [2]string{scenarioActive, policyWarm}:
 		return []ratio{
 			{What: pods + ", plugged: requests other than lists", Rounds: r.values(key, figureNotLists), AtMost: new(0.0)},
@@ -80,16 +80,16 @@ func (r *results) ratiosOf(key series) []ratio {
 
 func (r *results) coldRatios(key series, pods string) []ratio {
 	var all []ratio
-	noPool := r.against(key, rival(policyNone))
+	noPool := r.against(key, figureLast, rival(policyNone))
 	if key.Pods == 1 {
 		all = append(all, ratio{What: "first pod, cold: time / one plain create's", Rounds: noPool, AtMost: new(1.3)})
 	}
 	all = append(all, ratio{What: pods + ", cold: time / no pool's", Rounds: noPool, AtMost: new(1.1)})
-	kuryr := ratio{What: pods + ", cold: time / that of Kuryr's policy", Rounds: r.against(key, rival(policyKuryr))}
-	limit := ratio{What: pods + ", cold: time / the limit", Rounds: r.against(key, fastestPlain)}
+	kuryr := ratio{What: pods + ", cold: time / that of Kuryr's policy", Rounds: r.against(key, figureLast, rival(policyKuryr))}
+	limit := ratio{What: pods + ", cold: time / the limit", Rounds: r.against(key, figureLast, fastestPlain)}
 	if key.Pods == bigBurst {
 		kuryr.AtMost, limit.AtMost = new(0.7), new(1.2)
-		all = append(all, ratio{What: pods + ", cold: median pod's time / that of Kuryr's policy", Rounds: r.medianPodAgainstKuryr(key), AtMost: new(0.9)})
+		all = append(all, ratio{What: pods + ", cold: median pod's time / that of Kuryr's policy", Rounds: r.against(key, figureMedian, rival(policyKuryr)), AtMost: new(0.9)})
 	}
 	if key.Pods == bigBurst || len(limit.Rounds) > 0 {
 		all = append(all, kuryr, limit)
@@ -105,7 +105,7 @@ func (r *results) warmRatios(key series, pods string) []ratio {
 		return nil
 	}
 	faster := ratio{What: pods + ", warm: times faster than no pool"}
-	for _, share := range r.against(key, rival(policyNone)) {
+	for _, share := range r.against(key, figureLast, rival(policyNone)) {
 		faster.Rounds = append(faster.Rounds, 1/share)
 	}
 	if key.Pods == bigBurst {
@@ -118,46 +118,36 @@ func (r *results) warmRatios(key series, pods string) []ratio {
 	}
 }
 
-// baseline finds in a round the time of the last pod to compare a series with.
-type baseline func(round, series) (seconds float64, found bool)
+// baseline finds in a round the time to compare a series with.
+type baseline func(round, series, figure) (seconds float64, found bool)
 
 func rival(policy string) baseline {
-	return func(in round, key series) (float64, bool) {
+	return func(in round, key series, name figure) (float64, bool) {
 		key.Policy = policy
-		last, found := in[key][figureLast]
-		return last, found
+		took, found := in[key][name]
+		return took, found
 	}
 }
 
 // fastestPlain is the limit: the best of all that a round tried without the pool.
-func fastestPlain(in round, key series) (float64, bool) {
+func fastestPlain(in round, key series, name figure) (float64, bool) {
 	best, searched := math.Inf(1), false
 	for other, f := range in {
 		if other != (series{key.Scenario, key.Driver, other.Policy, key.Pods}) || slices.Contains(poolPolicies, other.Policy) {
 			continue
 		}
-		best = min(best, f[figureLast])
+		best = min(best, f[name])
 		searched = searched || strings.HasPrefix(other.Policy, policyPlain)
 	}
 	return best, searched
 }
 
-func (r *results) medianPodAgainstKuryr(key series) (shares []float64) {
-	for _, in := range r.rounds() {
-		ours, measured := in[key][figureMedian]
-		if theirs, found := in[series{key.Scenario, key.Driver, policyKuryr, key.Pods}][figureMedian]; measured && found {
-			shares = append(shares, max(ours, tick)/max(theirs, tick))
-		}
-	}
-	return shares
-}
-
 // against divides within each round, so that runs made under different load may be merged.
-func (r *results) against(key series, base baseline) []float64 {
+func (r *results) against(key series, name figure, base baseline) []float64 {
 	var shares []float64
 	for _, in := range r.rounds() {
-		ours, measured := in[key][figureLast]
-		if theirs, found := base(in, key); measured && found {
+		ours, measured := in[key][name]
+		if theirs, found := base(in, key, name); measured && found {
 			shares = append(shares, max(ours, tick)/max(theirs, tick))
 		}
 	}
