@@ -58,18 +58,19 @@ func (c *Cloud) remove(path string) error {
 	return err
 }
 
-// tryCreate makes a resource, such as a "security_group", in the project and returns its id.
-func (c *Cloud) tryCreate(kind string, fields Fields) (string, error) {
+// post makes a resource in the project and returns its id.
+func (c *Cloud) post(collection, kind string, fields Fields) (string, error) {
 	all := Fields{"project_id": c.ProjectID}
 	maps.Copy(all, fields)
 	var reply map[string]struct{ ID string }
-	err := c.call(http.MethodPost, strings.ReplaceAll(kind, "_", "-")+"s", Fields{kind: all}, &reply)
+	err := c.call(http.MethodPost, collection, Fields{kind: all}, &reply)
 	return reply[kind].ID, err
 }
 
+// create makes a resource, such as a "security_group", and leaves its removal to the caller.
 func (c *Cloud) create(kind string, fields Fields) string {
 	c.t.Helper()
-	id, err := c.tryCreate(kind, fields)
+	id, err := c.post(strings.ReplaceAll(kind, "_", "-")+"s", kind, fields)
 	require.NoError(c.t, err)
 	return id
 }
@@ -77,13 +78,11 @@ func (c *Cloud) create(kind string, fields Fields) string {
 // Add makes a resource that no other helper makes, such as the "policy" of "qos/policies", and returns its id.
 func (c *Cloud) Add(collection, kind string, fields Fields) string {
 	c.t.Helper()
-	all := Fields{"project_id": c.ProjectID}
-	maps.Copy(all, fields)
-	var reply map[string]struct{ ID string }
-	require.NoError(c.t, c.call(http.MethodPost, collection, Fields{kind: all}, &reply))
-	path := collection + "/" + reply[kind].ID
+	id, err := c.post(collection, kind, fields)
+	require.NoError(c.t, err)
+	path := collection + "/" + id
 	c.cleanup(path, func() error { return c.remove(path) })
-	return reply[kind].ID
+	return id
 }
 
 func query(collection, key, value string) string {

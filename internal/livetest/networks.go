@@ -77,7 +77,7 @@ func (c *Cloud) createOnFreeVLAN(kind, vlanField string, fields Fields) string {
 	c.t.Helper()
 	for attempt := 1; ; attempt++ {
 		fields[vlanField] = 1000 + rand.IntN(3000)
-		id, err := c.tryCreate(kind, fields)
+		id, err := c.post(kind+"s", kind, fields)
 		if attempt == 5 || !gophercloud.ResponseCodeIs(err, http.StatusConflict) {
 			require.NoError(c.t, err)
 			return id
@@ -110,21 +110,17 @@ func (c *Cloud) OpenGroup() string {
 // and blocks deleting the network. Call it once per subnet.
 func (c *Cloud) FloatingIP(portID string) string {
 	c.t.Helper()
-	external := c.create("network", Fields{"name": c.Name, "router:external": true})
-	c.cleanup("external network "+external, func() error { return c.remove("networks/" + external) })
+	external := c.Add("networks", "network", Fields{"name": c.Name, "router:external": true})
 	c.Subnet(external, "203.0.113.0/24", nil)
 
-	router := c.create("router", Fields{"name": c.Name, "external_gateway_info": Fields{"network_id": external}})
-	c.cleanup("router "+router, func() error { return c.remove("routers/" + router) })
+	router := c.Add("routers", "router", Fields{"name": c.Name, "external_gateway_info": Fields{"network_id": external}})
 	subnet := Fields{"subnet_id": c.Port(portID).FixedIPs[0].SubnetID}
 	c.Put("routers/"+router+"/add_router_interface", subnet)
 	c.cleanup("interface of router "+router, func() error {
 		return c.call(http.MethodPut, "routers/"+router+"/remove_router_interface", subnet, nil)
 	})
 
-	id := c.create("floatingip", Fields{"floating_network_id": external, "port_id": portID})
-	c.cleanup("floating IP "+id, func() error { return c.remove("floatingips/" + id) })
-	return id
+	return c.Add("floatingips", "floatingip", Fields{"floating_network_id": external, "port_id": portID})
 }
 
 // randomCIDR keeps the VMs of tests that run at once apart: drivers find a VM by its address.

@@ -3,6 +3,7 @@ package livetest
 import (
 	"maps"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -52,13 +53,8 @@ func (c *Cloud) Ports(networkID string) []Port {
 func (c *Cloud) listPorts(key, value string) ([]Port, error) {
 	var reply struct{ Ports []Port }
 	err := c.call(http.MethodGet, query("ports", key, value), nil, &reply)
-	var ports []Port
-	for _, p := range reply.Ports {
-		if p.DeviceOwner != "network:dhcp" && p.DeviceOwner != "network:distributed" {
-			ports = append(ports, p)
-		}
-	}
-	return ports, err
+	isNeutrons := func(p Port) bool { return p.DeviceOwner == "network:dhcp" || p.DeviceOwner == "network:distributed" }
+	return slices.DeleteFunc(reply.Ports, isNeutrons), err
 }
 
 // CreatePort makes a port on a network that the helpers made. fields may be nil.

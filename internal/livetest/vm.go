@@ -1,7 +1,5 @@
 package livetest
 
-import "github.com/stretchr/testify/require"
-
 // VM stands in for a virtual machine: a plugged port that is a trunk's parent.
 type VM struct {
 	Host         string // the hypervisor
@@ -41,13 +39,6 @@ func (c *Cloud) UnpluggedVM(host, ip string) VM {
 		Host: host, IP: parent.FixedIPs[0].Address, ParentPortID: parent.ID, TrunkID: trunk,
 		NetworkID: c.vmNet.ID, SubnetID: c.vmNet.SubnetIDs[0],
 	}
-}
-
-// DeleteVM deletes a VM's trunk and parent port. As in Neutron, its subports stay.
-func (c *Cloud) DeleteVM(vm VM) {
-	c.t.Helper()
-	require.NoError(c.t, c.removeTrunk(trunk{ID: vm.TrunkID, PortID: vm.ParentPortID}))
-	c.Delete("ports/" + vm.ParentPortID)
 }
 
 // Subports returns the VLAN id of each subport of a trunk, by port id.
