@@ -140,17 +140,7 @@ func adoptsFrom(ctx context.Context, adopt *pool.Adoption) (map[netip.Addr]bool,
 	if adopt.Hosts == nil {
 		return nil, fmt.Errorf("%w adoption: the macvlan driver needs Adoption.Hosts, to tell this cluster's VMs from others", pool.ErrInvalid)
 	}
-	hosts, err := adopt.Hosts(ctx)
-	if err != nil {
-		return nil, fmt.Errorf("list the hosts to adopt from: %w", err)
-	}
-	listed := map[netip.Addr]bool{}
-	for _, host := range hosts {
-		if address, err := neutronapi.ParseVM(host); err == nil { // the others are bare metal
-			listed[address] = true
-		}
-	}
-	return listed, nil
+	return neutronapi.VMsToAdoptFrom(ctx, adopt)
 }
 
 func place(port *pool.Observation, vm *neutronapi.Port) {

@@ -113,17 +113,8 @@ func (b *Backend) adoptsFrom(ctx context.Context, adopt *pool.Adoption) (func(ne
 	if adopt == nil || adopt.Hosts == nil {
 		return netip.Addr.IsValid, nil
 	}
-	hosts, err := adopt.Hosts(ctx)
-	if err != nil {
-		return nil, fmt.Errorf("list the hosts to adopt from: %w", err)
-	}
-	listed := map[netip.Addr]bool{}
-	for _, host := range hosts {
-		if address, err := neutronapi.ParseVM(host); err == nil { // the others are bare metal
-			listed[address] = true
-		}
-	}
-	return func(address netip.Addr) bool { return listed[address] }, nil
+	listed, err := neutronapi.VMsToAdoptFrom(ctx, adopt)
+	return func(address netip.Addr) bool { return listed[address] }, err
 }
 
 // seat is where a subport sits.

@@ -1,10 +1,12 @@
 package neutronapi
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/portpool/portpool/pool"
 )
@@ -19,6 +21,21 @@ func ParseVM(host string) (netip.Addr, error) {
 		return netip.Addr{}, fmt.Errorf("%w spec: Host %q must be the IP address of a VM's port", pool.ErrInvalid, host)
 	}
 	return address.Unmap(), nil
+}
+
+// VMsToAdoptFrom returns the VMs among [pool.Adoption.Hosts], which must be set.
+func VMsToAdoptFrom(ctx context.Context, adopt *pool.Adoption) (map[netip.Addr]bool, error) {
+	hosts, err := adopt.Hosts(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("list the hosts to adopt from: %w", err)
+	}
+	vms := map[netip.Addr]bool{}
+	for _, host := range hosts {
+		if address, err := ParseVM(host); err == nil { // the others are bare metal
+			vms[address] = true
+		}
+	}
+	return vms, nil
 }
 
 // ParseMoveToVM returns the address of the VM that a port is to move to.
@@ -48,15 +65,11 @@ func NoSuchHost(host string, err error) error {
 
 // IsFinal reports a refusal, which trying again will not change.
 func IsFinal(err error) bool {
-	for _, kind := range []error{
+	final := []error{
 		pool.ErrNoVLANs, pool.ErrBinding, pool.ErrNotFound, pool.ErrForbidden, pool.ErrInvalid, pool.ErrConflict, pool.ErrPortGone,
 		pool.ErrUnsupported,
-	} {
-		if errors.Is(err, kind) {
-			return true
-		}
 	}
-	return false
+	return slices.ContainsFunc(final, func(kind error) bool { return errors.Is(err, kind) })
 }
 
 // Unfinished is the error of a call that made some of its writes, and must be repeated.
