@@ -124,7 +124,7 @@ func (c *Client) BlindTo(ctx context.Context, projectID string) (bool, error) {
 func (c *Client) findReferences(ctx context.Context, ports []Port, brief bool) (map[string]*Network, *references, error) {
 	var (
 		networks map[string]*Network
-		routers  = &routerSet{}
+		routers  routerSet
 		found    references
 		first    errgroup.Group
 	)

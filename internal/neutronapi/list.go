@@ -55,9 +55,8 @@ func listPages[T any](ctx context.Context, c *Client, collection string, query u
 		var next url.Values
 		err := c.do(ctx, call{
 			op: "list " + collection, method: http.MethodGet, path: path, query: query,
-			read: func(d *json.Decoder) (err error) {
-				var linked pageLinks
-				linked, err = readLinkedPage(d, strings.ReplaceAll(path[len(path)-1], "-", "_"), &items)
+			read: func(d *json.Decoder) error {
+				linked, err := readPage(d, strings.ReplaceAll(path[len(path)-1], "-", "_"), &items)
 				if *paged = *paged || len(linked) > 0; err == nil {
 					next, err = linked.next()
 				}
@@ -83,17 +82,9 @@ func listPages[T any](ctx context.Context, c *Client, collection string, query u
 	}
 }
 
-// readPage appends a page's items, and returns the query of the next page, if any.
-func readPage[T any](d *json.Decoder, key string, items *[]T) (url.Values, error) {
-	links, err := readLinkedPage(d, key, items)
-	if err != nil {
-		return nil, err
-	}
-	return links.next()
-}
-
-// readLinkedPage decodes item by item, since an unpaged reply can have a hundred megabytes.
-func readLinkedPage[T any](d *json.Decoder, key string, items *[]T) (pageLinks, error) {
+// readPage appends a page's items, and returns its links. It decodes item by item,
+// since an unpaged reply can have a hundred megabytes.
+func readPage[T any](d *json.Decoder, key string, items *[]T) (pageLinks, error) {
 	if err := expect(d, '{'); err != nil {
 		return nil, err
 	}
@@ -127,6 +118,7 @@ func readLinkedPage[T any](d *json.Decoder, key string, items *[]T) (pageLinks, 
 
 type pageLinks []struct{ Rel, Href string }
 
+// next returns the query of the next page, if any.
 func (links pageLinks) next() (url.Values, error) {
 	for _, link := range links {
 		if link.Rel == "next" {

@@ -22,8 +22,8 @@ var (
 
 // readNeighbours notes the address pairs on networks, and returns their routers. Neutron cannot
 // search for a pair, or for recent changes, so it reads every port. The Manager paces that.
-func (c *Client) readNeighbours(ctx context.Context, networkIDs []string) (*routerSet, error) {
-	routers := &routerSet{}
+func (c *Client) readNeighbours(ctx context.Context, networkIDs []string) (routerSet, error) {
+	routers := routerSet{}
 	for chunk := range slices.Chunk(networkIDs, maxIDs) {
 		query := url.Values{"network_id": chunk, "fields": neighbourFields, "limit": {strconv.Itoa(neighbourPage)}}
 		for cursor, restarts := "", 0; ; {
@@ -53,24 +53,18 @@ func (c *Client) readNeighbours(ctx context.Context, networkIDs []string) (*rout
 }
 
 // routerSet is the routers that have an interface on some networks.
-type routerSet struct {
-	networks map[string][]string // by router
+type routerSet map[string][]string // their networks, by router
+
+func (r routerSet) note(p *Port) {
+	if p.DeviceID != "" && slices.Contains(routerOwners, p.DeviceOwner) {
+		r[p.DeviceID] = append(r[p.DeviceID], p.NetworkID)
+	}
 }
 
-func (r *routerSet) note(p *Port) {
-	if p.DeviceID == "" || !slices.Contains(routerOwners, p.DeviceOwner) {
-		return
-	}
-	if r.networks == nil {
-		r.networks = map[string][]string{}
-	}
-	r.networks[p.DeviceID] = append(r.networks[p.DeviceID], p.NetworkID)
-}
+func (r routerSet) ids() []string { return slices.Sorted(maps.Keys(r)) }
 
-func (r *routerSet) ids() []string { return slices.Sorted(maps.Keys(r.networks)) }
-
-func (r *routerSet) serve(networkID string) bool {
-	for _, networkIDs := range r.networks {
+func (r routerSet) serve(networkID string) bool {
+	for _, networkIDs := range r {
 		if slices.Contains(networkIDs, networkID) {
 			return true
 		}

@@ -84,8 +84,11 @@ func (c *Client) readPorts(ctx context.Context, filters url.Values) (ports []Por
 	var header http.Header
 	err = c.do(ctx, call{
 		op: "list ports", method: http.MethodGet, path: []string{"ports"}, query: filters, header: &header,
-		read: func(d *json.Decoder) (err error) {
-			link, err = readPage(d, "ports", &ports)
+		read: func(d *json.Decoder) error {
+			links, err := readPage(d, "ports", &ports)
+			if err == nil {
+				link, err = links.next()
+			}
 			switch {
 			case err != nil:
 			case slices.ContainsFunc(ports, func(p Port) bool { return p.ID == "" }):

@@ -89,7 +89,7 @@ func among(attribute string, values []string) url.Values {
 
 // findOnRouters looks for port forwardings and routes. Neither can be listed by
 // port, so it goes by the routers of the ports' networks.
-func (c *Client) findOnRouters(ctx context.Context, networks map[string]*Network, routers *routerSet, found *references) error {
+func (c *Client) findOnRouters(ctx context.Context, networks map[string]*Network, routers routerSet, found *references) error {
 	extensions := c.knownExtensions()
 	forwards, routes := extensions.MayHave("floating-ip-port-forwarding"), extensions.MayHave("extraroute")
 	if !forwards && !routes {
@@ -105,7 +105,7 @@ func (c *Client) findOnRouters(ctx context.Context, networks map[string]*Network
 	return both.Wait()
 }
 
-func (c *Client) findForwardings(ctx context.Context, networks map[string]*Network, routers *routerSet, found *references) error {
+func (c *Client) findForwardings(ctx context.Context, networks map[string]*Network, routers routerSet, found *references) error {
 	// On another project's network its routers may be hidden, so all floating IPs that we can see are read.
 	mayBeHidden := slices.ContainsFunc(slices.Collect(maps.Values(networks)), func(n *Network) bool {
 		return n != nil && !n.surelyOwn() && !routers.serve(n.ID)
@@ -120,7 +120,7 @@ func (c *Client) findForwardings(ctx context.Context, networks map[string]*Netwo
 	}
 }
 
-func (c *Client) findRoutes(ctx context.Context, routers *routerSet, found *references) error {
+func (c *Client) findRoutes(ctx context.Context, routers routerSet, found *references) error {
 	type router struct {
 		ID     string
 		Routes []struct{ NextHop netip.Addr }
@@ -129,7 +129,7 @@ func (c *Client) findRoutes(ctx context.Context, routers *routerSet, found *refe
 	found.nextHops = map[networkAddress]bool{}
 	for _, r := range listed {
 		for _, route := range r.Routes {
-			for _, networkID := range routers.networks[r.ID] {
+			for _, networkID := range routers[r.ID] {
 				found.nextHops[networkAddress{networkID, route.NextHop}] = true
 			}
 		}
