@@ -22,11 +22,7 @@ type Call struct {
 func (s *Server) Calls() []Call {
 	s.calls.mu.Lock()
 	defer s.calls.mu.Unlock()
-	calls := make([]Call, len(s.calls.log))
-	for i, c := range s.calls.log {
-		calls[i] = *c
-	}
-	return calls
+	return each(s.calls.log, func(c *Call) Call { return *c })
 }
 
 // CallCount returns how many calls of the given operations have arrived, failed

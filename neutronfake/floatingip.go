@@ -51,12 +51,7 @@ var floatingIPs = resource[*floatingIP]{
 	create: (*state).createFloatingIP, update: (*state).updateFloatingIP, remove: (*state).deleteFloatingIP,
 }
 
-func (ip *floatingIP) address() netip.Addr {
-	if len(ip.own.addresses) == 0 {
-		return netip.Addr{}
-	}
-	return ip.own.addresses[0].addr
-}
+func (ip *floatingIP) address() netip.Addr { return first(ip.own.addresses).addr }
 
 func (ip *floatingIP) status() string {
 	return cmp.Or(ip.lagging, activeOrDown(ip.target != nil || len(ip.forwardings) > 0))

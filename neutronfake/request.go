@@ -2,6 +2,7 @@ package neutronfake
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"io"
 	"net/http"
@@ -94,12 +95,9 @@ func parseRequest(hr *http.Request) (*request, Call) {
 }
 
 func baseURL(hr *http.Request) string {
-	u := url.URL{Scheme: "http", Host: hr.Host}
+	u := url.URL{Scheme: "http", Host: cmp.Or(hr.Host, hr.URL.Host)}
 	if hr.TLS != nil || hr.URL.Scheme == "https" {
 		u.Scheme = "https"
-	}
-	if u.Host == "" {
-		u.Host = hr.URL.Host
 	}
 	return u.String()
 }

@@ -184,11 +184,8 @@ func (s *Server) AddVM(o VMOpts) VM {
 	p.plugged = !o.Unplugged
 	st.refreshStatus(p)
 	st.reachStatus(p)
-	vm := VM{Host: p.host, PortID: p.id, TrunkID: must(trunks.add(st, object{"port_id": p.id, "project_id": project})).id}
-	if len(p.addresses) > 0 {
-		vm.IP = p.addresses[0].addr
-	}
-	return vm
+	t := must(trunks.add(st, object{"port_id": p.id, "project_id": project}))
+	return VM{Host: p.host, PortID: p.id, TrunkID: t.id, IP: first(p.addresses).addr}
 }
 
 // RemoveVM deletes a VM's trunk and port. Its subports stay, detached. It fails

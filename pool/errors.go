@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 )
@@ -98,12 +99,7 @@ func (e *CallError) Is(target error) bool { return e.Kind != nil && errors.Is(e.
 func (e *CallError) Unwrap() error { return e.Err }
 
 func isAny(err error, kinds ...error) bool {
-	for _, kind := range kinds {
-		if errors.Is(err, kind) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(kinds, func(kind error) bool { return errors.Is(err, kind) })
 }
 
 // isScarcity reports a refusal that deleting other ports may lift.

@@ -5,6 +5,7 @@ package headroom
 
 import (
 	"math"
+	"slices"
 	"time"
 )
 
@@ -107,12 +108,7 @@ func (b *Book) NeedsCount(s Source, now time.Time) bool {
 
 // IsCrowded reports that even a single create could take an address that a bulk relies on.
 func (b *Book) IsCrowded(s Source) bool {
-	for _, a := range b.accounts(s) {
-		if a.pendingBulks > 0 && a.free <= 0 {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(b.accounts(s), func(a *account) bool { return a.pendingBulks > 0 && a.free <= 0 })
 }
 
 // Charge books a create of n ports. Call Discharge once its outcome is known.
