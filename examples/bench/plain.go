@@ -165,7 +165,7 @@ func (b *bench) create(ctx context.Context, driver string, o order) ([]port, err
 		Port  port   `json:"port"`
 		Ports []port `json:"ports"`
 	}
-	if _, err := b.client.Post(ctx, b.client.ServiceURL("ports"), body, &reply, nil); err != nil {
+	if _, err := b.client.Post(ctx, b.client.ServiceURL("ports"), body, &reply, nil); err != nil { //nolint:bodyclose // gophercloud closes it.
 		return nil, err
 	}
 	if reply.Port.ID != "" {

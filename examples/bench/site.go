@@ -156,7 +156,7 @@ func (s *site) listPorts(ctx context.Context, filter url.Values) ([]port, error)
 			Ports []port             `json:"ports"`
 			Links []gophercloud.Link `json:"ports_links"`
 		}
-		_, err := s.client.Get(uncounted(ctx), next, &page, nil)
+		_, err := s.client.Get(uncounted(ctx), next, &page, nil) //nolint:bodyclose // gophercloud closes it.
 		if err == nil {
 			next, err = gophercloud.ExtractNextURL(page.Links)
 		}
