@@ -159,9 +159,6 @@ func (im *importer) restore(h Holding, seen *Observation, found *comparison) {
 	if im.namesAreRecord() && seen != nil && seen.Age < min(secondLook, im.cfg.CoolDown) {
 		c.namedAt = im.now.UnixNano()
 	}
-	if im.namesAreRecord() && seen != nil && seen.Age < im.cfg.CoolDown && im.predecessorMayWrite() {
-		im.reconcileBy(im.now.Add(im.cfg.CoolDown)) // its withdrawal may be slow, and must be undone before the next crash
-	}
 	im.claims[c.owner] = c
 	p := im.ports[h.PortID]
 	switch {

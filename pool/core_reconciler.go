@@ -234,7 +234,7 @@ func (r *reconciler) compared(s *sweep) {
 		clear(r.releasedUnseen)
 	}
 	if settle := r.leasesSettle(); len(r.leasesInDoubt) > 0 && len(r.ports) > 0 && s.beganAt.Before(settle) {
-		r.reconcileBy(later(settle, r.lateUntil))
+		r.reconcileBy(settle) // what a late write has undone must be repaired before the next crash
 	} else {
 		r.leasesInDoubt = slices.DeleteFunc(slices.Clone(r.leasesInDoubt), func(driver string) bool {
 			return slices.Contains(s.drivers, driver) && !slices.Contains(r.failing, driver)

@@ -149,6 +149,9 @@ func (c *cluster) decideFault(call neutronfake.Call) *neutronfake.Fault {
 
 // unanswered notes that a write, which names some ports, may land out of turn.
 func (c *cluster) unanswered(request string) {
+	for _, id := range uuid.FindAllString(request, -1) {
+		c.lastUnanswered[id] = time.Now()
+	}
 	for _, p := range c.pods {
 		if id := cmp.Or(p.port.ID, p.PortID); id != "" && strings.Contains(request, id) {
 			p.doubted = true

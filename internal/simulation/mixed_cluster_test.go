@@ -35,9 +35,11 @@ type cluster struct {
 	controllers []*controller
 	pods        map[string]*pod // by owner
 	// revoked has, by port and group, when the group was last taken off.
-	revoked   map[[2]string]time.Time
-	requests  int
-	lastWrite time.Time
+	revoked map[[2]string]time.Time
+	// lastUnanswered has, by port, when a write to it last got no answer.
+	lastUnanswered map[string]time.Time
+	requests       int
+	lastWrite      time.Time
 }
 
 // controller is one Manager, from New to its death.
@@ -53,7 +55,7 @@ type controller struct {
 func newCluster(t *testing.T, m mix, tr *trace) *cluster {
 	c := &cluster{
 		mix: m, trace: tr, site: newSite(m, tr), stage: newStage(newDice(m.seed, 3)), weather: newDice(m.seed, 4),
-		storm: true, pods: map[string]*pod{}, revoked: map[[2]string]time.Time{},
+		storm: true, pods: map[string]*pod{}, revoked: map[[2]string]time.Time{}, lastUnanswered: map[string]time.Time{},
 	}
 	c.ctx, c.abort = context.WithCancel(t.Context())
 	c.site.SetFaultFunc(c.decideFault)

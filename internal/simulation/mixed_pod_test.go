@@ -62,7 +62,7 @@ func (p *pod) loseController() {
 	if p.port.ID != "" && p.since.After(lastMoment) {
 		p.quietUntil = time.Now().Add(time.Minute)
 	}
-	p.doubted = p.doubted || p.changed.After(lastMoment)
+	p.doubted = p.doubted || p.changed.After(lastMoment) || time.Since(p.lastUnanswered[p.port.ID]) < slowestWrite
 }
 
 func (p *pod) call(what string, patience time.Duration, f func(context.Context, *pool.Manager) error) error {
