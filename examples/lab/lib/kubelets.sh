@@ -2,7 +2,7 @@
 # With LAB_KUBELET=yes each host is also a Kubernetes node. To its network namespace
 # come mount, pid, UTS, IPC and cgroup namespaces, in which node-init runs the rest.
 
-readonly KUBELET_PACKAGES=(containerd runc containernetworking-plugins busybox-static conntrack iptables nftables socat)
+readonly KUBELET_PACKAGES=(containerd runc containernetworking-plugins busybox-static conntrack iptables socat)
 readonly CGROUP_CONTROLLERS=(cpu cpuacct cpuset memory devices freezer blkio pids systemd)
 
 with_kubelets() { [[ $LAB_KUBELET == yes ]]; }

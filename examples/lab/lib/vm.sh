@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # A real VM on a port: Debian's kernel and BusyBox under QEMU, in emulation.
 
-readonly VM_PACKAGES=(qemu-system-x86 busybox-static kmod nftables)
+readonly VM_PACKAGES=(qemu-system-x86 busybox-static kmod)
 readonly VM_KERNEL=linux-image-cloud-amd64
 readonly VM_MODULES=(crc32c_generic virtio_pci virtio_net 8021q veth macvlan ifb sch_{tbf,ingress} cls_u32 act_mirred
   nft_{chain_nat,ct,fib_inet,masq,nat,numgen,reject_ipv4,reject_ipv6} nf_conntrack_netlink)
