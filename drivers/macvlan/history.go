@@ -1,6 +1,7 @@
 package macvlan
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -22,6 +23,8 @@ const (
 type history struct {
 	mu    sync.Mutex
 	byMAC map[string]entry
+	// began is when the first port was listed.
+	began time.Time
 }
 
 type entry struct {
@@ -43,8 +46,20 @@ const (
 func (h *history) note(port pool.Handle, owed duties) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if mac := port.Port.MAC.String(); owed != 0 || h.byMAC[mac].duties == 0 {
-		h.byMAC[mac] = entry{port, owed, time.Now()}
+	h.byMAC[port.Port.MAC.String()] = entry{port, owed, time.Now()}
+}
+
+// listed notes a port that a read shows on a VM. At first the Manager before may still be
+// deleting it, while a racing write of this one brings its pairs back.
+func (h *history) listed(port pool.Handle) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	e := entry{Handle: port, at: time.Now()}
+	if h.began = cmp.Or(h.began, e.at); e.at.Sub(h.began) < repairTime {
+		e.duties = recheck
+	}
+	if mac := port.Port.MAC.String(); h.byMAC[mac].duties == 0 {
+		h.byMAC[mac] = e
 	}
 }
 
@@ -108,8 +123,13 @@ func (b *Backend) finishDeletes(ctx context.Context) {
 	for _, port := range due {
 		// It may never have been deleted, or an owner may have chosen its MAC again.
 		stays := len(vms.withMAC(port)) == 0 || exists[[2]string{port.Spec.NetworkID, port.Port.MAC.String()}]
-		if shown[port.Spec.NetworkID] && (stays || b.dropPairs(ctx, vms, []pool.Handle{port}) == nil) {
+		switch {
+		case !shown[port.Spec.NetworkID]:
+		case stays:
 			b.history.forget(port)
+		default:
+			b.history.note(port, recheck) // no write is to keep its pairs any more
+			_ = b.dropPairs(ctx, vms, []pool.Handle{port})
 		}
 	}
 }

@@ -75,7 +75,7 @@ func (b *Backend) describe(ctx context.Context, query pool.Query, ports []neutro
 			port.Defect = fmt.Errorf("%w: port %s is bound to host %q, which draws its traffic away from the VM", pool.ErrBinding, port.Port.ID, port.Spec.Host)
 		case vm != nil:
 			place(&port, vm)
-			b.history.note(port.Handle, 0)
+			b.history.listed(port.Handle)
 		case port.Defect == nil && lost != nil && canCarry(lost, port.Handle) && b.hasRoom(lost, port.Port):
 			place(&port, lost)
 			port.Detached = true

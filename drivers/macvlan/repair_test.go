@@ -203,6 +203,23 @@ func TestAfterARestartNoNewPodTakesTheRoomOfALostPair(t *testing.T) {
 	})
 }
 
+func TestAPairThatOutlivesAPredecessorsDeleteIsTakenOff(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		old, stop := s.start("test")
+		resident, ended := drivertest.Acquire(t, old, "resident", s.spec), drivertest.Acquire(t, old, "ended", s.spec)
+		time.Sleep(time.Minute)
+		stop()
+		m, _ := s.start("test")
+		require.NoError(t, s.DeletePort(ended.Port.ID))
+		_, err := m.Prune(t.Context(), func(context.Context) ([]string, error) { return []string{"resident"}, nil })
+		require.NoError(t, err)
+		time.Sleep(11 * time.Minute)
+		assert.NotContains(t, fmt.Sprint(s.pairs()), ended.Port.MAC.String())
+		s.assertCarried(resident)
+	})
+}
+
 func (s *site) pairsWithout(lease pool.Lease) (others []ports.AddressPair) {
 	for _, pair := range s.pairs() {
 		if pair.MAC != lease.Port.MAC.String() {
