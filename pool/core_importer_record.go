@@ -182,7 +182,14 @@ func (im *importer) restore(h Holding, seen *Observation, found *comparison) {
 		p.origin = lent
 		im.file(p, im.outside, p.state)
 	}
-	if seen != nil {
+	switch {
+	case seen == nil:
+	case seen.Defect != nil && im.phase == PhaseRunning:
+		// The listing is older than the lease, so it may show the port before another Manager had finished it.
+		c.fault = fmt.Errorf("%w: port %s of %q is being read again", ErrNotReady, p.ID, c.owner)
+		c.unseen, c.untold = true, true
+		im.reconcileBy(im.now.Add(secondLook))
+	default:
 		im.takeInLeased(c, seen, found)
 	}
 }

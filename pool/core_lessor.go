@@ -84,7 +84,6 @@ func (l *lessor) admit(q *question) answer {
 	case c == nil && l.refusal != nil:
 		return answer{err: l.refusal}
 	case c == nil:
-		delete(l.releasedUnseen, owner)
 		return answer{pending: l.beginClaim(q)}
 	}
 
@@ -261,6 +260,7 @@ func (l *lessor) conclude(a *pendingAcquire, err error) {
 func (l *lessor) grant(a *pendingAcquire) {
 	c := a.claim
 	isNews := !c.granted || a.isPolled()
+	delete(l.releasedUnseen, c.owner)
 	if c.granted, c.grantedAt = true, l.now.Unix(); a.lease != nil {
 		*a.lease = c.lease()
 	}

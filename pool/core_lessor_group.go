@@ -31,9 +31,10 @@ func (l *lessor) endGroup(group *acquireGroup, keep bool) (releases []*future) {
 		if keep || !provisional || c.restored || l.claims[c.owner] != c {
 			continue
 		}
-		c.unused = true // so its port needs no rest
-		if release := l.releaseOwner(c.owner, nil); release != nil {
-			releases = append(releases, release)
+		// Only this claim ends. A lease of its owner that has yet to turn up may be a running pod's.
+		c.ending, c.unused = byOwner, true // so its port needs no rest
+		if l.release(c); c.releasing != nil {
+			releases = append(releases, c.releasing)
 		}
 	}
 	return releases

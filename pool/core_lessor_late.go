@@ -8,16 +8,16 @@ import (
 
 // A write that got no answer may land after a later one. This Manager would repair that,
 // but its successor could not: with Held, nothing records a lease's groups or host. So a
-// change is reported as made only once no earlier write can undo it any more.
+// change is reported as made, or as refused, only once no earlier write can undo it any more.
 
 var errEarlierWrite = errors.New("an earlier write got no answer, and may still undo this one")
 
 // writeForGood runs work on an owner's port, and writes its outcome again if it may have been overtaken.
 func (l *lessor) writeForGood(c *claim, f *future, work operation, then func(error)) {
-	l.writer.enqueue(c.port, work, func(err error) {
+	l.writer.enqueue(c.port, work, func(outcome error) {
 		until := c.contradictedUntil()
-		if err != nil || until.IsZero() {
-			then(err)
+		if until.IsZero() || outcome != nil && (!isPermanent(outcome) || l.checkHeld(c) != nil) {
+			then(outcome)
 			return
 		}
 		f.delayed(errEarlierWrite, until)
@@ -25,7 +25,7 @@ func (l *lessor) writeForGood(c *claim, f *future, work operation, then func(err
 			if err = cmp.Or(err, l.checkHeld(c)); err != nil {
 				then(err)
 			} else {
-				l.writeForGood(c, f, l.restate(c, f), then)
+				l.writeForGood(c, f, l.restate(c, f), func(err error) { then(cmp.Or(outcome, err)) })
 			}
 		})
 	})

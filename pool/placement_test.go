@@ -3,6 +3,7 @@ package pool_test
 import (
 	"context"
 	"encoding/json"
+	"net/http"
 	"testing"
 	"time"
 
@@ -166,6 +167,21 @@ func TestBindThatLandsLateIsMovedBack(t *testing.T) {
 
 		assert.Equal(t, "rack1-b", r.port(id).Host)
 		r.assertHolds(lease)
+	})
+}
+
+func TestRefusedBindIsReportedOnlyOnceNoLateWriteCanMoveThePort(t *testing.T) {
+	onBareMetal(t, func(t *testing.T, r *rig) {
+		r.start()
+		lease := r.acquire("a")
+		r.landLate(neutronfake.OpUpdatePort, 10*time.Second)
+		r.fake.Inject(neutronfake.OpUpdatePort, 1, neutronfake.Fault{Status: http.StatusBadRequest})
+
+		require.ErrorIs(t, r.bindErr("a", r.addHost()), pool.ErrInvalid)
+		r.stop()
+		r.fake.Wait()
+
+		assert.Equal(t, lease.Spec.Host, r.port(lease.Port.ID).Host)
 	})
 }
 

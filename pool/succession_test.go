@@ -311,3 +311,65 @@ func TestPortThatAPredecessorIsStillAttachingIsNotDeleted(t *testing.T) {
 		assert.Equal(t, lease.Port.TrunkID, r.port(lease.Port.ID).TrunkID)
 	})
 }
+
+// restartBeforeReadsShow leases a port to an owner, and restarts while reads still show it idle.
+func (r *rig) restartBeforeReadsShow(owner string) pool.Lease {
+	r.start()
+	r.runPods("old", 1)
+	r.pass(10 * time.Minute)
+	r.fake.Configure(neutronfake.WithReadLag(8 * time.Second))
+	lease := r.acquire(owner)
+	r.restart()
+	return lease
+}
+
+func TestOwnerThatReturnsDoesNotGetItsUnseenReleasedPortBack(t *testing.T) {
+	onEachDriver(t, func(t *testing.T, r *rig) {
+		old := r.restartBeforeReadsShow("a")
+
+		r.release("a")
+		lease := r.acquire("a")
+		r.pass(time.Minute)
+
+		assert.NotEqual(t, old.Port.ID, lease.Port.ID)
+		assert.NotEqual(t, "a", r.port(old.Port.ID).Name)
+		r.assertHolds(lease)
+	})
+}
+
+func TestFailedAcquireAllDoesNotReleaseAnUnseenLease(t *testing.T) {
+	onEachDriver(t, func(t *testing.T, r *rig) {
+		lease := r.restartBeforeReadsShow("a")
+
+		_, err := r.AcquireAll(r.ctx(), r.request("a"), pool.Request{Owner: "b", Spec: r.specWith("00000000-0000-4000-8000-000000000000")})
+		require.ErrorIs(t, err, pool.ErrNotFound)
+		r.pass(time.Minute)
+
+		r.assertHolds(lease)
+	})
+}
+
+func TestLeaseThatASuccessorGrantsAfterTheListingIsNoAlarm(t *testing.T) {
+	onVM(t, func(t *testing.T, r *rig) {
+		r.useStore()
+		r.onDemand()
+		r.start()
+		old := r.Manager
+		r.start()
+		r.fake.Inject(neutronfake.OpAddSubports, 1, neutronfake.Fault{Reply: neutronfake.SlowReply, Delay: 2 * time.Second})
+		asked := r.ask("a", r.spec)
+		r.fake.Inject(neutronfake.OpListSubnets, 1, neutronfake.Fault{Reply: neutronfake.SlowReply, Delay: 3 * time.Second})
+
+		reconciled := r.background(func(ctx context.Context) error {
+			_, err := old.Reconcile(ctx)
+			return err
+		})
+		lease := asked.lease()
+		require.NoError(t, <-reconciled)
+		r.pass(time.Minute)
+
+		assert.Empty(t, r.told(pool.EventPortBroken))
+		found, _ := old.Lookup("a")
+		assert.Equal(t, lease.Port.VLAN, found.Port.VLAN)
+	})
+}
