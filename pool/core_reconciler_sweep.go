@@ -262,6 +262,8 @@ func (s *sweep) compare(done func(error)) {
 				s.importer.replacePlaceholder(p, seen, &s.comparison)
 			case !p.changedSince(s.began):
 				s.check(p, seen)
+			case !s.dry && p.state == leased && s.mayBeOutdated(p.claim) && !s.beganAt.Before(s.leasesSettle()):
+				s.reconcileBy(s.now.Add(secondLook)) // this listing was to show what a predecessor's late write has undone
 			}
 		}, func() {
 			inSlices(s.env, s.absent, s.miss, func() { done(nil) })

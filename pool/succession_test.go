@@ -373,3 +373,21 @@ func TestLeaseThatASuccessorGrantsAfterTheListingIsNoAlarm(t *testing.T) {
 		assert.Equal(t, lease.Port.VLAN, found.Port.VLAN)
 	})
 }
+
+func TestLateUnnamingIsRepairedThoughThePortIsBusyWhenItMustShow(t *testing.T) {
+	onBareMetal(t, func(t *testing.T, r *rig) {
+		r.start()
+		lease := r.acquire("a")
+		r.fake.Inject(neutronfake.OpUpdatePort, 1, neutronfake.Fault{Reply: neutronfake.SlowReply, Delay: 8 * time.Second})
+		r.background(func(ctx context.Context) error { return r.Release(ctx, "a") })
+		r.restart()
+		r.acquire("a")
+		r.fake.Inject(neutronfake.OpGetPort, 1, neutronfake.Fault{Reply: neutronfake.SlowReply, Delay: time.Second})
+
+		r.bind("a", lease.Spec.Host)
+		r.pass(2 * time.Second)
+		r.settle()
+
+		r.assertHolds(lease)
+	})
+}
