@@ -35,7 +35,7 @@ func TestLiveAPolicyFiltersSCTPAndIPv6(t *testing.T) {
 	awaitSCTP := func(from, to endpoint, port uint16, want bool) {
 		t.Helper()
 		n.Await(fmt.Sprint("SCTP from ", from.address, " reaching port ", port, " is ", want), func() bool {
-			return (n.deliversSCTP(from, to, port) || n.deliversSCTP(from, to, port)) == want
+			return inTwoTries(func() bool { return n.deliversSCTP(from, to, port) }) == want
 		})
 	}
 	awaitSCTP(stranger, db, 5005, true)

@@ -123,8 +123,14 @@ func (n *tenant) pings(from, to endpoint) bool {
 func (n *tenant) awaitReach(from, to endpoint, want bool) {
 	n.t.Helper()
 	n.Await(from.pod.Labels["app"]+" reaching "+to.pod.Labels["app"]+" is "+strconv.FormatBool(want), func() bool {
-		return (n.pings(from, to) || n.pings(from, to)) == want
+		return inTwoTries(func() bool { return n.pings(from, to) }) == want
 	})
+}
+
+// inTwoTries keeps one lost packet from counting as isolation.
+func inTwoTries(reaches func() bool) bool {
+	first := reaches()
+	return first || reaches()
 }
 
 var pingReply = regexp.MustCompile(`\[([0-9.]+)\] \d+ bytes from .* icmp_seq=(\d+)`)

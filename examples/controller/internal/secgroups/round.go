@@ -172,7 +172,7 @@ func (e *Enforcer) visitPods(s *survey) (rolling bool) {
 		if !port.Running {
 			continue
 		}
-		changes := c != nil && !slices.Equal(c.Policies, port.Port.Policies)
+		changes := c != nil && !slices.Equal(c.Policies, port.Policies)
 		if c != nil && port.endpoint != nil {
 			ids := c.SecurityGroupIDs
 			if ids == nil && c.Configured == nil {
