@@ -65,9 +65,18 @@ func (b *Backend) describe(ctx context.Context, query pool.Query, ports []neutro
 	if err != nil {
 		return nil, err
 	}
+	// A VM's room goes to the ports that are cut off, before any that only lacks a SLAAC address.
+	hasCutOff := map[*neutronapi.Port]bool{}
+	for _, port := range handles {
+		if lost := former[port.Port.ParentID]; lost != nil && vms.of(port) == nil && canCarry(lost, port) && !lacksOnlySLAAC(lost, port.Port) {
+			hasCutOff[lost] = true
+		}
+	}
 	var described []pool.Observation
 	for _, port := range seen {
 		vm, lost := vms.of(port.Handle), former[parents[port.Port.ID]]
+		isLost := port.Defect == nil && lost != nil
+		onlySLAAC := isLost && lacksOnlySLAAC(lost, port.Port)
 		switch {
 		case query.Adopt != nil && (vm == nil || !slices.ContainsFunc(vm.FixedIPs, func(ip neutronapi.FixedIP) bool { return hosts[ip.Address] })):
 			continue
@@ -76,14 +85,14 @@ func (b *Backend) describe(ctx context.Context, query pool.Query, ports []neutro
 		case vm != nil:
 			place(&port, vm)
 			b.history.listed(port.Handle)
-		case port.Defect == nil && lost != nil && canCarry(lost, port.Handle) && b.hasRoom(lost, port.Port):
+		case isLost && canCarry(lost, port.Handle) && b.hasRoom(lost, port.Port) && (!onlySLAAC || !hasCutOff[lost]):
 			place(&port, lost)
 			port.Detached = true
-		case port.Defect == nil && lost != nil && lacksOnlySLAAC(lost, port.Port):
+		case onlySLAAC:
 			// Neutron gives every port an address on a new SLAAC subnet. Its pod does not need that one.
 			place(&port, lost)
 			port.Spoiled = "has a SLAAC address for which its VM has no room"
-		case port.Defect == nil && lost != nil && canCarry(lost, port.Handle):
+		case isLost && canCarry(lost, port.Handle):
 			place(&port, lost)
 			port.Defect = fmt.Errorf("%w: port %s has lost its address pairs: %w", pool.ErrBinding, port.Port.ID, errFull(lost, int(b.pairLimit.Load())))
 			port.Detached = true // a repair fails for now, but gets it the next room
@@ -127,10 +136,7 @@ func (b *Backend) hasRoom(vm *neutronapi.Port, port pool.Port) bool {
 
 func lacksOnlySLAAC(vm *neutronapi.Port, port pool.Port) bool {
 	missing := lacking(port, vm.AddressPairs)
-	return len(missing) < len(port.Addresses) && !slices.ContainsFunc(missing, func(pair neutronapi.AddressPair) bool {
-		address, _ := pair.Address()
-		return !neutronapi.IsSLAAC(address, port.MAC)
-	})
+	return len(missing) < len(port.Addresses) && len(slices.DeleteFunc(missing, isSLAAC(port))) == 0
 }
 
 func adoptsFrom(ctx context.Context, adopt *pool.Adoption) (map[netip.Addr]bool, error) {

@@ -39,6 +39,13 @@ func isOf(pair neutronapi.AddressPair, port pool.Port) bool {
 	return strings.EqualFold(pair.MAC, port.MAC.String())
 }
 
+func isSLAAC(port pool.Port) func(neutronapi.AddressPair) bool {
+	return func(pair neutronapi.AddressPair) bool {
+		address, _ := pair.Address()
+		return neutronapi.IsSLAAC(address, port.MAC)
+	}
+}
+
 func union(pairs, more []neutronapi.AddressPair) []neutronapi.AddressPair {
 	for _, pair := range more {
 		if !slices.ContainsFunc(pairs, func(other neutronapi.AddressPair) bool { return isSame(pair, other) }) {
@@ -89,18 +96,23 @@ func (b *Backend) editPairs(ctx context.Context, vmPortID string, edit func([]ne
 func (b *Backend) carry(ctx context.Context, vmPortID string, ports []pool.Observation) ([]pool.Observation, error) {
 	add := func(pairs []neutronapi.AddressPair) []neutronapi.AddressPair {
 		limit := int(b.pairLimit.Load())
-		addIfRoom := func(port pool.Port, reserved []neutronapi.AddressPair) {
-			if with := union(pairs, pairsOf(port)); limit == 0 || len(union(with, reserved)) <= limit {
+		addIfRoom := func(more, reserved []neutronapi.AddressPair) {
+			if with := union(pairs, more); limit == 0 || len(union(with, reserved)) <= limit {
 				pairs = with
 			}
 		}
 		// Those that a late write has dropped come first, or new ports would take their room.
-		for _, port := range b.history.carriedBy(vmPortID) {
-			addIfRoom(port.Port, nil)
+		// Their SLAAC addresses wait, since those may be newer than their pods.
+		kept := b.history.carriedBy(vmPortID)
+		for _, port := range kept {
+			addIfRoom(slices.DeleteFunc(pairsOf(port.Port), isSLAAC(port.Port)), nil)
+		}
+		for _, port := range kept {
+			addIfRoom(pairsOf(port.Port), nil)
 		}
 		// Should a late write drop a new port's pairs, they must fit beside those that it brings back.
 		for _, port := range ports {
-			addIfRoom(port.Port, b.api.LatePairs(vmPortID))
+			addIfRoom(pairsOf(port.Port), b.api.LatePairs(vmPortID))
 		}
 		return pairs
 	}

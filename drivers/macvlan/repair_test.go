@@ -113,6 +113,24 @@ func TestANewSLAACSubnetBreaksNoPodOfAFullVM(t *testing.T) {
 	})
 }
 
+func TestALostPairGetsTheLastRoomBeforeAnySLAACAddress(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		m, _ := s.start("test")
+		var last pool.Lease
+		for i := range 10 {
+			last = drivertest.Acquire(t, m, fmt.Sprint("pod-", i), s.spec)
+		}
+		require.NoError(t, subnets.Create(t.Context(), s.Client(), subnets.CreateOpts{
+			NetworkID: s.spec.NetworkID, IPVersion: 6, CIDR: "fd00::/64", IPv6AddressMode: "slaac", IPv6RAMode: "slaac",
+		}).Err)
+		time.Sleep(20 * time.Minute)
+		s.setPairs(s.pairsWithout(last)...)
+		time.Sleep(20 * time.Minute)
+		s.assertCarried(last)
+	})
+}
+
 func TestAPairThatAnotherManagersWriteBringsBackIsTakenOffAgain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSite(t)
