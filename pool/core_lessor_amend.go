@@ -97,7 +97,7 @@ func (l *lessor) askAgain(a *pendingAcquire, err error) {
 	}
 }
 
-// verifyLease fails unless Neutron shows an owner's port in working order.
+// verifyLease fails unless Neutron shows an owner's port in working order, or only lacking what Attach wrote.
 func (l *lessor) verifyLease(a *pendingAcquire) operation {
 	var seen *Observation
 	p := a.claim.port
@@ -109,11 +109,11 @@ func (l *lessor) verifyLease(a *pendingAcquire) operation {
 			done(fmt.Errorf("port %s is not shown as it was just placed", p.ID))
 		case seen.Defect != nil:
 			done(seen.Defect)
-		case seen.Detached:
-			l.reconcileBy(l.now)
-			done(fmt.Errorf("%w: the VM of port %s does not let its traffic through, which is being repaired", ErrConflict, p.ID))
 		case cutOff(a.claim.watchedFor(p.handle()), seen) != "":
 			done(fmt.Errorf("%w: port %s of %q %s", ErrConflict, p.ID, a.claim.owner, cutOff(p.handle(), seen)))
+		case seen.Detached:
+			l.reconcileBy(l.now) // the VM's other ports may have lost theirs too
+			l.writer.update(l.writeFor(a.claim, &a.future), Change{Reattach: true})(done)
 		default:
 			done(nil)
 		}

@@ -42,6 +42,19 @@ func TestLostPairsArePutBack(t *testing.T) {
 	}
 }
 
+func TestVerifyPutsALostPairBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		m, _ := s.start("test")
+		drivertest.Acquire(t, m, "a", s.spec)
+		time.Sleep(time.Minute)
+		s.setPairs()
+		lease, err := m.Acquire(t.Context(), pool.Request{Owner: "a", Spec: s.spec, Verify: true})
+		require.NoError(t, err)
+		s.assertCarried(lease)
+	})
+}
+
 func TestALostPairThatNoLongerFitsIsReported(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSite(t)
