@@ -222,6 +222,7 @@ func (n normalizer) object(o map[string]any, depth int) map[string]any {
 
 func TestLiveAttachedFloatingIP(t *testing.T) {
 	c := livetest.New(t)
+	c.RequireBackend("ovn") // the backend that the fake plays
 	labPort := c.CreatePort(c.Network("10.0.0.0/24").ID, nil).ID
 	c.FloatingIP(labPort)
 	f := newFixture(t, "10.0.0.0/24")
