@@ -99,8 +99,8 @@ func (r *rollout) use(owner, portID string) {
 	delete(r.users, portID)
 }
 
+// It is not parallel: on a Neutron that other tests keep busy, too few pods start for a port to be reused.
 func TestLiveTwentyRollingUpdatesUnderLoadGiveNoPortTwice(t *testing.T) {
-	t.Parallel()
 	s, _ := newLiveStage(t)
 	r := &rollout{stage: s, spec: s.newSpec("10.10.0.0/23"), users: map[string]string{}, used: map[string]bool{}, live: map[string]bool{}}
 	stop := r.launch()
