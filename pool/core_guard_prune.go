@@ -98,7 +98,7 @@ func (g *guard) askWhoLives(p *pruning) operation {
 					alive[owner] = true
 				}
 				p.credible = slices.ContainsFunc(call.owners, func(owner string) bool { return g.claims[owner] != nil })
-				g.noteLiveOwners(call.owners)
+				g.noteLiveOwners(alive)
 				p.unlisted = slices.DeleteFunc(p.unlisted, func(c *claim) bool { return alive[c.owner] || !g.isPrunable(c, p.began) })
 			}
 			done(err)

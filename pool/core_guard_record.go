@@ -66,10 +66,10 @@ func (g *guard) reviewUnlisted() {
 
 // noteLiveOwners takes Prune's list as a second opinion on the record. If that had lost its
 // entries, the list would have many owners whose leases were not restored from it.
-func (g *guard) noteLiveOwners(owners []string) {
+func (g *guard) noteLiveOwners(owners map[string]bool) {
 	in, accounted := &g.inherited, 0
 	in.noneLived = in.noneLived || len(owners)+len(g.claims) == 0
-	for _, owner := range owners {
+	for owner := range owners {
 		if c := g.claims[owner]; c != nil && (c.restored || in.noneLived) {
 			accounted++
 		}

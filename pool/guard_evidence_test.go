@@ -71,6 +71,24 @@ func TestShortRecordIsBelievedOnlyIfPrunesListAgrees(t *testing.T) {
 	}
 }
 
+func TestOwnerThatPrunesListRepeatsCountsOnce(t *testing.T) {
+	onVM(t, func(t *testing.T, r *rig) {
+		r.useStore()
+		r.start()
+		live := r.runPods("system", 5)
+		r.endPods(r.runPods("team", 40)...)
+		r.restart()
+		live = append(live, r.runPods("new", 5)...)
+		require.Error(t, r.Stats().BrakeErr)
+
+		_, err := r.Prune(r.ctx(), listing(append(live, live...)...))
+		require.NoError(t, err)
+		r.pass(25 * time.Minute)
+
+		assert.NoError(t, r.Stats().BrakeErr)
+	})
+}
+
 func TestPruneBelievesOnlyAListWithOwnersThatHoldsForLong(t *testing.T) {
 	onVM(t, func(t *testing.T, r *rig) {
 		r.start()
