@@ -251,6 +251,9 @@ func (l *lessor) amend(owner string, values contextValues, work func(*claim, *fu
 
 func (l *lessor) setGroups(owner string, filter Filter, values contextValues) *result[Lease] {
 	return l.amend(owner, values, func(c *claim, f *future) operation {
+		if l.isUnsettled(c) {
+			c.port.writes.Set(portstate.Groups, true) // a lagging read may have shown the very groups that are asked for
+		}
 		return l.retry(f, f.delayed, l.amendment(c, l.writeFor(c, f), Change{}, filter, nil))
 	})
 }

@@ -391,3 +391,18 @@ func TestLateUnnamingIsRepairedThoughThePortIsBusyWhenItMustShow(t *testing.T) {
 		r.assertHolds(lease)
 	})
 }
+
+func TestGroupsThatOnlyALaggingReadShowsAreWritten(t *testing.T) {
+	inEachMode(t, func(t *testing.T, r *rig) {
+		r.start()
+		id := r.acquire("a").Port.ID
+		r.pass(time.Minute)
+		r.fake.Configure(neutronfake.WithReadLag(3 * time.Second))
+		require.NoError(t, r.SetSecurityGroups(r.ctx(), "a", []string{r.addGroup()}))
+		r.restart()
+
+		require.NoError(t, r.SetSecurityGroups(r.ctx(), "a", []string{r.group}))
+
+		assert.Equal(t, []string{r.group}, r.port(id).SecurityGroupIDs)
+	})
+}
