@@ -13,6 +13,8 @@ const (
 	shortageLasts = pressureLasts
 	// pressureLasts is how long after a waiter's refusal no room is spent on stock.
 	pressureLasts = 2 * time.Minute
+	// refillPatience is how long after its last use a pool still tries to refill during a shortage.
+	refillPatience = time.Hour
 )
 
 // shortage is a quota, subnet or trunk that has run out. The pools that depend on
@@ -158,7 +160,8 @@ func (f *filler) ranShort(o *order, err error) {
 	if !p.isAwaited() {
 		f.backOff(p, err)
 		// No request leads to a blank pool, so it may not hear of a new subnet before the next owner comes.
-		p.inDemand = p.inDemand && len(p.aliases) > 0
+		// Nor may one that nobody has used for long, which would be refused again and again.
+		p.inDemand = p.inDemand && len(p.aliases) > 0 && f.now.Sub(p.lastUsed) < refillPatience
 	}
 	pause := f.pause(&s.backOff)
 	s.retryAt = f.now.Add(pause)

@@ -71,6 +71,24 @@ func TestQuotaJustBelowABatchIsUsedToItsLastPort(t *testing.T) {
 	})
 }
 
+func TestUnusedPoolStopsAskingForRoomUntilItsNextOwner(t *testing.T) {
+	inEachMode(t, func(t *testing.T, r *rig) {
+		r.allowPorts(1)
+		r.start()
+		r.acquire("a")
+		r.pass(90 * time.Minute)
+		r.fake.ResetCalls()
+
+		r.pass(time.Hour)
+		assert.Zero(t, r.fake.CallCount(neutronfake.OpCreatePort))
+
+		r.allowPorts(20)
+		r.acquire("b")
+		r.pass(10 * time.Minute)
+		assert.NotEmpty(t, r.idle())
+	})
+}
+
 // Until Neutron answers a create, it counts those ports twice: as reserved and as used.
 func TestQuotaRefusalBesideAnotherCreateIsNotFinal(t *testing.T) {
 	for name, host := range map[string]string{"same pool": "node-1", "another pool": "node-2"} {
