@@ -375,7 +375,7 @@ func TestLeaseThatASuccessorGrantsAfterTheListingIsNoAlarm(t *testing.T) {
 }
 
 func TestLateUnnamingIsRepairedThoughThePortIsBusyWhenItMustShow(t *testing.T) {
-	onBareMetal(t, func(t *testing.T, r *rig) {
+	onBareMetal(t, func(_ *testing.T, r *rig) {
 		r.start()
 		lease := r.acquire("a")
 		r.fake.Inject(neutronfake.OpUpdatePort, 1, neutronfake.Fault{Reply: neutronfake.SlowReply, Delay: 8 * time.Second})
