@@ -31,8 +31,9 @@ func (l *lessor) endGroup(group *acquireGroup, keep bool) (releases []*future) {
 		if keep || !provisional || c.restored || l.claims[c.owner] != c {
 			continue
 		}
+		c.unused = true // so its port needs no rest
 		// Only this claim ends. A lease of its owner that has yet to turn up may be a running pod's.
-		c.ending, c.unused = byOwner, true // so its port needs no rest
+		c.ending = byOwner
 		if l.release(c); c.releasing != nil {
 			releases = append(releases, c.releasing)
 		}

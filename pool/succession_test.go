@@ -89,14 +89,20 @@ func TestSuccessorsCoolDownOutlastsAWriteItsPredecessorLeftInFlight(t *testing.T
 	})
 }
 
+// reacquireBeforeReleaseLands has a successor confirm a lease whose name the Manager before is still taking off.
+func (r *rig) reacquireBeforeReleaseLands(owner string, delay time.Duration) pool.Lease {
+	r.start()
+	lease := r.acquire(owner)
+	r.fake.Inject(neutronfake.OpUpdatePort, 1, neutronfake.Fault{Reply: neutronfake.SlowReply, Delay: delay})
+	r.background(func(ctx context.Context) error { return r.Release(ctx, owner) })
+	r.restart()
+	r.acquire(owner)
+	return lease
+}
+
 func TestNameThatAPredecessorWritesLateIsNoticedWithinACallTimeout(t *testing.T) {
 	onBareMetal(t, func(t *testing.T, r *rig) {
-		r.start()
-		lease := r.acquire("a")
-		r.fake.Inject(neutronfake.OpUpdatePort, 1, neutronfake.Fault{Reply: neutronfake.SlowReply, Delay: 20 * time.Second})
-		r.background(func(ctx context.Context) error { return r.Release(ctx, "a") })
-		r.restart()
-		r.acquire("a")
+		lease := r.reacquireBeforeReleaseLands("a", 20*time.Second)
 		r.fake.Wait()
 		require.Equal(t, pool.IdleName, r.port(lease.Port.ID).Name)
 
@@ -376,12 +382,7 @@ func TestLeaseThatASuccessorGrantsAfterTheListingIsNoAlarm(t *testing.T) {
 
 func TestLateUnnamingIsRepairedThoughThePortIsBusyWhenItMustShow(t *testing.T) {
 	onBareMetal(t, func(_ *testing.T, r *rig) {
-		r.start()
-		lease := r.acquire("a")
-		r.fake.Inject(neutronfake.OpUpdatePort, 1, neutronfake.Fault{Reply: neutronfake.SlowReply, Delay: 8 * time.Second})
-		r.background(func(ctx context.Context) error { return r.Release(ctx, "a") })
-		r.restart()
-		r.acquire("a")
+		lease := r.reacquireBeforeReleaseLands("a", 8*time.Second)
 		r.fake.Inject(neutronfake.OpGetPort, 1, neutronfake.Fault{Reply: neutronfake.SlowReply, Delay: time.Second})
 
 		r.bind("a", lease.Spec.Host)

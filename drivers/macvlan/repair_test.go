@@ -109,17 +109,23 @@ func TestASlowWriteBringsBackNoPairOfADeletedPort(t *testing.T) {
 	})
 }
 
+// fillAndAddSLAACSubnet leaves every pod of a full VM with an address that has no room.
+func (s *site) fillAndAddSLAACSubnet(m *pool.Manager) (last pool.Lease) {
+	for i := range 10 {
+		last = drivertest.Acquire(s.t, m, fmt.Sprint("pod-", i), s.spec)
+	}
+	require.NoError(s.t, subnets.Create(s.t.Context(), s.Client(), subnets.CreateOpts{
+		NetworkID: s.spec.NetworkID, IPVersion: 6, CIDR: "fd00::/64", IPv6AddressMode: "slaac", IPv6RAMode: "slaac",
+	}).Err)
+	time.Sleep(20 * time.Minute)
+	return last
+}
+
 func TestANewSLAACSubnetBreaksNoPodOfAFullVM(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSite(t)
 		m, _ := s.start("test")
-		for i := range 10 {
-			drivertest.Acquire(t, m, fmt.Sprint("pod-", i), s.spec)
-		}
-		require.NoError(t, subnets.Create(t.Context(), s.Client(), subnets.CreateOpts{
-			NetworkID: s.spec.NetworkID, IPVersion: 6, CIDR: "fd00::/64", IPv6AddressMode: "slaac", IPv6RAMode: "slaac",
-		}).Err)
-		time.Sleep(20 * time.Minute)
+		s.fillAndAddSLAACSubnet(m)
 		for _, lease := range m.Snapshot().Leases {
 			assert.NoError(t, lease.Err)
 		}
@@ -130,14 +136,7 @@ func TestALostPairGetsTheLastRoomBeforeAnySLAACAddress(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSite(t)
 		m, _ := s.start("test")
-		var last pool.Lease
-		for i := range 10 {
-			last = drivertest.Acquire(t, m, fmt.Sprint("pod-", i), s.spec)
-		}
-		require.NoError(t, subnets.Create(t.Context(), s.Client(), subnets.CreateOpts{
-			NetworkID: s.spec.NetworkID, IPVersion: 6, CIDR: "fd00::/64", IPv6AddressMode: "slaac", IPv6RAMode: "slaac",
-		}).Err)
-		time.Sleep(20 * time.Minute)
+		last := s.fillAndAddSLAACSubnet(m)
 		s.setPairs(s.pairsWithout(last)...)
 		time.Sleep(20 * time.Minute)
 		s.assertCarried(last)
