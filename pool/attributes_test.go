@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"net/netip"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -156,5 +157,45 @@ func TestPortNameAndALeasesNameCostNoWriteOfTheirOwn(t *testing.T) {
 		r.release("node")
 		r.coolDown()
 		assert.Equal(t, "pod or pool", r.port(node.Port.ID).Name)
+	})
+}
+
+func TestLateResetOfTagsDoesNotRemoveThoseOfTheNextLease(t *testing.T) {
+	inEachMode(t, func(t *testing.T, r *rig) {
+		r.onDemand()
+		r.start()
+		id := r.acquire("first").Port.ID
+		require.NoError(t, r.call(http.MethodPut, "ports/"+id+"/tags", fields{"tags": []string{"left"}}))
+		r.landLate(neutronfake.OpUpdateTags, r.cfg.CallTimeout-time.Second)
+		r.release("first")
+		r.coolDown()
+
+		lease := r.askWith("next", &pool.Attributes{Tags: []string{"own"}}).lease()
+		r.pass(r.cfg.CallTimeout)
+
+		require.Equal(t, id, lease.Port.ID)
+		assert.Equal(t, []string{"own"}, r.port(id).Tags)
+	})
+}
+
+func TestFailedLookAtAFormerVIPsHolderRefusesNobody(t *testing.T) {
+	inEachMode(t, func(t *testing.T, r *rig) {
+		r.onDemand()
+		r.start()
+		address := r.acquire("first").Port.Addresses[0].Prefix.Addr().Next().Next()
+		holder := r.addPort(neutronfake.PortOpts{})
+		r.editPort(holder.ID, fields{"allowed_address_pairs": []fields{{"ip_address": address}}})
+		r.release("first")
+		r.coolDown() // its inspection sees the pair
+		r.deletePort(holder.ID)
+		r.fake.SetFaultFunc(func(call neutronfake.Call) *neutronfake.Fault {
+			if call.Op == neutronfake.OpListPorts && strings.Contains(call.Query, holder.ID) && r.fake.CallCount(neutronfake.OpDeletePort) == 0 {
+				return &neutronfake.Fault{}
+			}
+			return nil
+		})
+
+		assert.Equal(t, address, r.askFor("next", address).lease().Port.Addresses[0].Prefix.Addr())
+		assert.Equal(t, 1, r.fake.CallCount(neutronfake.OpDeletePort), "the port that was in doubt")
 	})
 }

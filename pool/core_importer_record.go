@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/portpool/portpool/pool/internal/portstate"
 )
@@ -156,8 +157,9 @@ func (im *importer) supersede(c *claim, portID string) {
 
 func (im *importer) restore(h Holding, seen *Observation, found *comparison) {
 	c := &claim{owner: h.Owner, granted: true, restored: true, listed: !im.namesAreRecord()}
-	if im.namesAreRecord() && seen != nil && seen.Age < min(secondLook, im.cfg.CoolDown) {
-		c.namedAt = im.now.UnixNano()
+	// The write that named it may take one CallTimeout to fail, and the port's removal another.
+	if im.namesAreRecord() && seen != nil && seen.Age < 2*im.cfg.CallTimeout {
+		c.namedAt = im.now.Add(-max(0, seen.Age-time.Second)).UnixNano()
 	}
 	im.claims[c.owner] = c
 	p := im.ports[h.PortID]

@@ -141,6 +141,10 @@ func (l *lessor) confirmName(a *pendingAcquire) operation {
 			l.end(a, errAskAgain)
 			l.dismiss(c, nil)
 			done(errAbandoned)
+		case (seen.Defect != nil || seen.Detached) && c.fault == nil && l.predecessorMayWrite():
+			done(fmt.Errorf("an earlier Manager may have begun to delete port %s", c.port.ID))
+		case seen.Defect != nil && c.fault == nil && a.req.Host != "":
+			done(seen.Defect)
 		default:
 			c.namedAt = 0
 			done(nil)
@@ -203,6 +207,10 @@ func (l *lessor) writeFor(c *claim, f *future) write {
 func (l *lessor) amendment(c *claim, wr write, change Change, filter Filter, attributes *Attributes) operation {
 	return func(done func(error)) {
 		p, change, before := wr.port, change, c.attributes
+		if !c.hasAttributes(attributes) && !attributes.isEmpty() && l.now.Before(l.writer.lateTags[p]) {
+			done(errEarlierWrite)
+			return
+		}
 		if c.regrouped = true; !p.hasGroups(filter) {
 			change.Filter = new(filter)
 		}

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
+	"time"
 
 	"github.com/portpool/portpool/pool/internal/portstate"
 	"github.com/portpool/portpool/pool/internal/sched"
@@ -18,10 +20,12 @@ type writer struct {
 	queues map[*port][]func()
 	// tickets has the writes that wait for a slot.
 	tickets map[*port]*ticket
+	// lateTags has the time until which an unanswered write may replace a port's tags.
+	lateTags map[*port]time.Time
 }
 
 func newWriter(l *ledger) *writer {
-	return &writer{ledger: l, queues: map[*port][]func(){}, tickets: map[*port]*ticket{}}
+	return &writer{ledger: l, queues: map[*port][]func(){}, tickets: map[*port]*ticket{}, lateTags: map[*port]time.Time{}}
 }
 
 // enqueue runs work after the earlier work on the port, which it pins meanwhile.
@@ -95,7 +99,9 @@ func (w *writer) update(wr write, change Change) operation {
 					p.writes.Set(portstate.Groups, wasUnsure)
 					err = w.failed(p, lateWrite{}, err)
 				case change == Change{Tags: change.Tags}:
-					// Should it land late, it writes the tags that every port has.
+					// Should it land late, it writes the tags that every port has. Only a lease's own must wait for that.
+					maps.DeleteFunc(w.lateTags, func(_ *port, until time.Time) bool { return until.Before(w.now) })
+					w.lateTags[p] = w.now.Add(w.cfg.CallTimeout)
 				default:
 					err = w.failed(p, lateWrite{filter: change.Filter, attributes: change.Attributes}, err)
 				}

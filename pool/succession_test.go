@@ -407,3 +407,22 @@ func TestGroupsThatOnlyALaggingReadShowsAreWritten(t *testing.T) {
 		assert.Equal(t, []string{r.group}, r.port(id).SecurityGroupIDs)
 	})
 }
+
+func TestNamedPortThatAPredecessorIsDeletingIsNotHandedOut(t *testing.T) {
+	onVM(t, func(t *testing.T, r *rig) {
+		r.onDemand()
+		r.start()
+		r.prewarm(r.spec, 1)
+		doomed := r.idle()[0]
+		r.editPort(doomed, fields{"name": "a"}) // as a write does that hangs until its deadline
+		r.pass(r.cfg.CallTimeout)
+		r.restart()
+		r.detach(doomed)
+
+		asked := r.ask("a", r.spec)
+		r.pass(time.Second)
+		r.deletePort(doomed)
+
+		assert.NotEqual(t, doomed, asked.lease().Port.ID)
+	})
+}
