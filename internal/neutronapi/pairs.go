@@ -2,6 +2,7 @@ package neutronapi
 
 import (
 	"context"
+	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -75,16 +76,20 @@ func (c *Client) spoilNewVIPs(ctx context.Context, ports []Port, made []pool.Obs
 		if len(ids) == 0 {
 			continue
 		}
-		if holders, err := c.portsByID(ctx, ids, neighbourFields); err == nil {
-			for _, ip := range p.FixedIPs {
-				c.pairs.Forget(pairKey(p.NetworkID, ip.Address))
-			}
-			for j := range holders {
-				c.notePairs(&holders[j])
-			}
-			ids = c.pairHolders(p)
+		holders, err := c.portsByID(ctx, ids, neighbourFields)
+		if err != nil {
+			// This port goes, but the request is not refused. With %v, the read's failure is not taken for the port's.
+			made[i].Spoiled = isVIPOf(ids[0])
+			made[i].Defect = fmt.Errorf("cannot tell whether port %s still allows the address of port %s: %v", ids[0], p.ID, err) //nolint:errorlint // See above.
+			continue
 		}
-		if len(ids) > 0 {
+		for _, ip := range p.FixedIPs {
+			c.pairs.Forget(pairKey(p.NetworkID, ip.Address))
+		}
+		for j := range holders {
+			c.notePairs(&holders[j])
+		}
+		if ids = c.pairHolders(p); len(ids) > 0 {
 			made[i].Spoiled = isVIPOf(ids[0])
 		}
 	}
