@@ -94,7 +94,11 @@ func (b *Backend) askAll(ctx context.Context, query pool.Query) ([]pool.Observat
 	if refusal != nil && (len(all) == 0 || slices.ContainsFunc(all, doubtful)) {
 		return nil, refusal
 	}
-	return all, nil
+	// A port that reads only began to show after its own backend's is not shown yet.
+	return slices.DeleteFunc(all, func(port pool.Observation) bool {
+		mark, _ := pool.ParseMark(port.Description)
+		return mark.Driver != port.Driver && b.routes.Backends[mark.Driver] != nil
+	}), nil
 }
 
 // merge keeps the stronger claim to each port, and of equal ones the earlier.

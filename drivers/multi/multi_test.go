@@ -171,6 +171,23 @@ func TestAnUnknownPortGoesToTheBackendWithTheBestClaim(t *testing.T) {
 	assert.Len(t, s.NetworkPorts(s.pods.ID), 2)
 }
 
+func TestAPortThatShowsBetweenTwoReadsGoesToNoOtherBackend(t *testing.T) {
+	s := newSite(t)
+	mark := pool.Mark{ID: "test", Driver: neutron.Name, Record: pool.RecordHeld}
+	port := s.AddPort(neutronfake.PortOpts{NetworkID: s.pods.ID, Description: mark.String()})
+	routes := s.routes()
+	routes.Backends[neutron.Name] = lagging{routes.Backends[neutron.Name]}
+
+	ports, err := newBackend(t, routes).List(t.Context(), byID(port.ID))
+
+	require.NoError(t, err)
+	assert.Empty(t, ports)
+}
+
+type lagging struct{ pool.Backend }
+
+func (lagging) List(context.Context, pool.Query) ([]pool.Observation, error) { return nil, nil }
+
 func TestAListingFailsIfAnyBackendFails(t *testing.T) {
 	s := newSite(t)
 	subport := s.AddPort(neutronfake.PortOpts{NetworkID: s.pods.ID, TrunkID: s.vm.TrunkID, VLAN: 1})
