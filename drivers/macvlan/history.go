@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/portpool/portpool/internal/neutronapi"
 	"github.com/portpool/portpool/pool"
 )
 
@@ -31,6 +32,16 @@ type entry struct {
 	pool.Handle
 	duties duties
 	at     time.Time
+	// attached are the pairs that it was lately put on its VM with.
+	attached []neutronapi.AddressPair
+}
+
+// essential returns the pairs that a pod on the port must be using. A SLAAC address may be newer than the pod.
+func (e entry) essential() []neutronapi.AddressPair {
+	if e.attached != nil {
+		return e.attached
+	}
+	return slices.DeleteFunc(pairsOf(e.Port), isSLAAC(e.Port))
 }
 
 // duties are what the driver still owes a port.
@@ -46,7 +57,17 @@ const (
 func (h *history) note(port pool.Handle, owed duties) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.byMAC[port.Port.MAC.String()] = entry{port, owed, time.Now()}
+	e := entry{Handle: port, duties: owed, at: time.Now()}
+	if before := h.byMAC[port.Port.MAC.String()]; before.Port.ID == port.Port.ID {
+		e.attached = before.attached
+	}
+	h.byMAC[port.Port.MAC.String()] = e
+}
+
+func (h *history) noteAttached(port pool.Handle) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.byMAC[port.Port.MAC.String()] = entry{port, keepPairs, time.Now(), pairsOf(port.Port)}
 }
 
 // listed notes a port that a read shows on a VM. At first the Manager before may still be
@@ -69,35 +90,38 @@ func (h *history) doubt(vmPortID string) {
 	defer h.mu.Unlock()
 	for mac, e := range h.byMAC {
 		if e.Port.ParentID == vmPortID {
-			h.byMAC[mac] = entry{e.Handle, e.duties | recheck, time.Now()}
+			h.byMAC[mac] = entry{e.Handle, e.duties | recheck, time.Now(), e.attached}
 		}
 	}
 }
 
 // carriedBy returns the ports whose pairs are to be kept on a VM.
-func (h *history) carriedBy(vmPortID string) []pool.Handle {
-	return h.ports(func(e entry) bool { return e.duties&keepPairs != 0 && e.Port.ParentID == vmPortID && !e.isOld() })
+func (h *history) carriedBy(vmPortID string) []entry {
+	return h.entries(func(e entry) bool { return e.duties&keepPairs != 0 && e.Port.ParentID == vmPortID && !e.isOld() })
 }
 
 // due returns the ports to recheck.
-func (h *history) due() []pool.Handle {
-	return h.ports(func(e entry) bool { return e.duties&recheck != 0 })
+func (h *history) due() (ports []pool.Handle) {
+	for _, e := range h.entries(func(e entry) bool { return e.duties&recheck != 0 }) {
+		ports = append(ports, e.Handle)
+	}
+	return ports
 }
 
 func (e entry) isOld() bool { return time.Since(e.at) > repairTime }
 
-func (h *history) ports(wanted func(entry) bool) (ports []pool.Handle) {
+func (h *history) entries(wanted func(entry) bool) (found []entry) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for mac, e := range h.byMAC {
 		if e.duties&recheck == 0 && e.isOld() || time.Since(e.at) > recheckLimit {
 			delete(h.byMAC, mac)
 		} else if wanted(e) {
-			ports = append(ports, e.Handle)
+			found = append(found, e)
 		}
 	}
-	slices.SortFunc(ports, func(a, b pool.Handle) int { return strings.Compare(a.Port.ID, b.Port.ID) })
-	return ports
+	slices.SortFunc(found, func(a, b entry) int { return strings.Compare(a.Port.ID, b.Port.ID) })
+	return found
 }
 
 // forget drops a port's entry once no write can bring its pairs back.

@@ -79,7 +79,7 @@ func (b *Backend) Attach(ctx context.Context, target pool.Target, ports []pool.O
 	}
 	carried, err := b.carry(ctx, found.ID, ports)
 	for _, port := range carried {
-		b.history.note(port.Handle, keepPairs)
+		b.history.noteAttached(port.Handle)
 	}
 	return carried, err
 }
@@ -102,10 +102,9 @@ func (b *Backend) carry(ctx context.Context, vmPortID string, ports []pool.Obser
 			}
 		}
 		// Those that a late write has dropped come first, or new ports would take their room.
-		// Their SLAAC addresses wait, since those may be newer than their pods.
 		kept := b.history.carriedBy(vmPortID)
 		for _, port := range kept {
-			addIfRoom(slices.DeleteFunc(pairsOf(port.Port), isSLAAC(port.Port)), nil)
+			addIfRoom(port.essential(), nil)
 		}
 		for _, port := range kept {
 			addIfRoom(pairsOf(port.Port), nil)

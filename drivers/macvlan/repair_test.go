@@ -258,3 +258,26 @@ func (s *site) pairsWithout(lease pool.Lease) (others []ports.AddressPair) {
 	}
 	return others
 }
+
+func TestAPodThatStartedWithASLAACAddressTakesItBackFromAnIdlePort(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		require.NoError(t, subnets.Create(t.Context(), s.Client(), subnets.CreateOpts{
+			NetworkID: s.spec.NetworkID, IPVersion: 6, CIDR: "fd00::/64", IPv6AddressMode: "slaac", IPv6RAMode: "slaac",
+		}).Err)
+		cfg := drivertest.Config("test")
+		cfg.Min = 0 // so the driver does not learn the VM's limit before the repair
+		m, _ := drivertest.Start(t)(macvlan.New(s.MemberClient(neutronfake.DefaultProjectID), cfg))
+		require.NoError(t, m.Prewarm(t.Context(), s.spec, 3))
+		lease := drivertest.Acquire(t, m, "pod", s.spec)
+		pairs := s.pairsWithout(lease)
+		for len(pairs) < 9 {
+			pairs = append(pairs, ports.AddressPair{IPAddress: fmt.Sprint("192.0.2.", len(pairs))})
+		}
+		s.setPairs(pairs...)
+		_, err := m.Reconcile(t.Context())
+		require.NoError(t, err)
+		time.Sleep(20 * time.Minute)
+		s.assertCarried(lease)
+	})
+}
