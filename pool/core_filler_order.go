@@ -206,12 +206,12 @@ func (f *filler) newPortFailed(p *keyedPool, err error) {
 }
 
 // rejected follows an order whose ports were all thrown away. Once that keeps happening,
-// or to a port with chosen addresses, it returns a refusal in place of a passing error.
+// it returns a refusal in place of a passing error.
 func (f *filler) rejected(p *keyedPool, err error) error {
 	if !errors.Is(err, errUnusable) {
 		return err
 	}
-	if p.filling.rejections++; p.filling.rejections < maxRejections && (p.identity == nil || len(p.identity.addresses) == 0) {
+	if p.filling.rejections++; p.filling.rejections < maxRejections {
 		return err
 	}
 	return fmt.Errorf("%w: %w", ErrConflict, err)

@@ -82,8 +82,15 @@ func (l *lessor) readAgain(c *claim, f *future) operation {
 	var seen *Observation
 	return l.sleepUntil(f, l.leasesSettle()).then(l.retry(f, f.delayed, l.find(c.port.handle(), f.values, &seen))).then(func(done func(error)) {
 		// The listing that ends the doubt passes over a port that is pinned, as this one is.
-		if c.reread = true; seen != nil && seen.Defect == nil && c.hasPort() && !c.port.writes.Differs(portstate.Host) && !c.port.writes.MayChange(portstate.Host) {
+		switch c.reread = true; {
+		case seen == nil || !c.hasPort() || c.port.writes.Differs(portstate.Host) || c.port.writes.MayChange(portstate.Host):
+		case seen.Defect == nil:
 			l.catchUp(c, seen)
+		case !errors.Is(seen.Defect, ErrNotReady) && (c.fault == nil || c.untold):
+			// That Manager died amid a move. Only the owner may know all of how the port was before.
+			l.setFault(c, fmt.Errorf("port %s of %q: %w", c.port.ID, c.owner, seen.Defect))
+			c.untold = false
+			l.reportBroken(c, c.fault)
 		}
 		done(l.checkHeld(c))
 	})
@@ -247,6 +254,7 @@ func (l *lessor) amend(owner string, values contextValues, work func(*claim, *fu
 			l.finish(&r.future, err)
 			return
 		}
+		c.namedAt = 0 // an owner that changes its lease was given it
 		l.writeForGood(c, &r.future, work(c, &r.future), func(err error) {
 			if !r.done {
 				r.value = c.lease()

@@ -87,3 +87,17 @@ func TestPrewarmFollowsItsPoolToANewSubnet(t *testing.T) {
 		assert.GreaterOrEqual(t, len(r.idle()), 40)
 	})
 }
+
+func TestChosenAddressOutlastsOneUnusablePort(t *testing.T) {
+	onBareMetal(t, func(t *testing.T, r *rig) {
+		r.editReplies(func(_ *http.Request, body []byte) []byte {
+			if len(r.creates()) > 1 {
+				return body
+			}
+			return bytes.ReplaceAll(body, []byte(`"binding:vnic_type":"normal"`), []byte(`"binding:vnic_type":"direct"`))
+		})
+		r.start()
+		assert.Equal(t, chosenAddress, addressOf(r.askFor("pod", chosenAddress).lease()))
+		assert.Len(t, r.creates(), 2)
+	})
+}

@@ -426,3 +426,30 @@ func TestNamedPortThatAPredecessorIsDeletingIsNotHandedOut(t *testing.T) {
 		assert.NotEqual(t, doomed, asked.lease().Port.ID)
 	})
 }
+
+func TestOwnerIsToldOfAMoveThatAPredecessorLeftBroken(t *testing.T) {
+	onBareMetal(t, func(t *testing.T, r *rig) {
+		r.start()
+		lease := r.acquire("a")
+		r.restart()
+		r.editPort(lease.Port.ID, fields{"binding:host_id": "dead"})
+
+		require.ErrorIs(t, r.bindErr("a", "dead"), pool.ErrBinding)
+		r.settle()
+
+		assert.Equal(t, []string{"a"}, r.told(pool.EventPortBroken))
+		r.assertHolds(r.acquire("a"))
+	})
+}
+
+func TestLaggingReadOfARefusedMoveDoesNotDenyARestoredLease(t *testing.T) {
+	onBareMetal(t, func(t *testing.T, r *rig) {
+		r.start()
+		lease := r.acquire("a")
+		r.restart()
+		r.fake.Configure(neutronfake.WithReadLag(3 * time.Second))
+		require.ErrorIs(t, r.bindErr("a", "dead"), pool.ErrBinding)
+
+		assert.Equal(t, lease.Port.ID, r.acquire("a").Port.ID)
+	})
+}
