@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/portpool/portpool/drivers/macvlan"
+	"github.com/portpool/portpool/internal/neutronapi"
 	"github.com/portpool/portpool/internal/neutronapi/drivertest"
 	"github.com/portpool/portpool/neutronfake"
 	"github.com/portpool/portpool/pool"
@@ -279,5 +280,25 @@ func TestAPodThatStartedWithASLAACAddressTakesItBackFromAnIdlePort(t *testing.T)
 		require.NoError(t, err)
 		time.Sleep(20 * time.Minute)
 		s.assertCarried(lease)
+	})
+}
+
+func TestAReadFromBeforeOurOwnWriteDoesNotEndAnEditOfPairs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		api, err := neutronapi.New(s.Client(), neutronapi.Driver{Name: macvlan.Name, DeviceOwner: neutronapi.DefaultDeviceOwner})
+		require.NoError(t, err)
+		s.Configure(neutronfake.WithReadLag(time.Minute / 2))
+		set := func(pairs ...neutronapi.AddressPair) error {
+			_, err := api.EditPairs(t.Context(), s.vm.PortID, func([]neutronapi.AddressPair) []neutronapi.AddressPair { return pairs })
+			return err
+		}
+		require.Error(t, set(neutronapi.AddressPair{IP: "192.0.2.1"}), "no read confirms it")
+		require.Len(t, s.pairs(), 1)
+
+		require.Error(t, set())
+		s.Configure(neutronfake.WithReadLag(0))
+		require.NoError(t, set())
+		assert.Empty(t, s.pairs())
 	})
 }

@@ -47,7 +47,7 @@ func (c *Client) CarriersOn(ctx context.Context, networkIDs []string) ([]Port, e
 // maxPairRounds bounds the attempts while somebody else keeps writing the same port.
 const maxPairRounds = 6
 
-var errPairsContested = errors.New("somebody else keeps changing its address pairs")
+var errPairsContested = errors.New("somebody else keeps changing its address pairs, or reads do not show them yet")
 
 // EditPairs changes a port's address pairs until a read shows that edit has nothing
 // more to change, and returns the port as it then is. If-Match keeps out most other
@@ -71,6 +71,9 @@ func (c *Client) EditPairs(ctx context.Context, portID string, edit func([]Addre
 		}
 		pairs := append([]AddressPair{}, edit(slices.Clone(port.AddressPairs))...)
 		if slices.Equal(pairs, port.AddressPairs) {
+			if written, _ := c.pairRevisions.Peek(portID, Recent); port.Revision != nil && *port.Revision < written {
+				continue // a replica that has yet to show our last write
+			}
 			return port, nil
 		}
 		write := call{
@@ -78,7 +81,9 @@ func (c *Client) EditPairs(ctx context.Context, portID string, edit func([]Addre
 			body:       map[string]map[string][]AddressPair{"port": {"allowed_address_pairs": pairs}},
 			conditions: port.unchanged(),
 		}
-		_, err = c.onePort(ctx, write)
+		if port, err = c.onePort(ctx, write); err == nil && port.Revision != nil {
+			c.pairRevisions.Put(portID, *port.Revision)
+		}
 		if err == nil || errors.Is(err, pool.ErrOutcomeUnknown) {
 			sent = pairs
 		}

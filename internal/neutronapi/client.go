@@ -71,6 +71,8 @@ type Client struct {
 	// A write replaces all of a port's address pairs, so two at once would lose one's.
 	pairWrites keyedLock
 	latePairs  Cache[latePair]
+	// pairRevisions has, by port, the revision that the last write of its pairs gave it.
+	pairRevisions Cache[int]
 }
 
 // New makes no request. A bad argument is [pool.ErrInvalid].
