@@ -199,3 +199,22 @@ func TestFailedLookAtAFormerVIPsHolderRefusesNobody(t *testing.T) {
 		assert.Equal(t, 1, r.fake.CallCount(neutronfake.OpDeletePort), "the port that was in doubt")
 	})
 }
+
+func TestAttributesThatLandAfterTheirOwnerHasLeftAreNotPassedOn(t *testing.T) {
+	onEachDriver(t, func(t *testing.T, r *rig) {
+		r.useStore()
+		r.onDemand()
+		r.start()
+		r.prewarm(r.spec, 1)
+		id := r.idle()[0]
+		r.pass(time.Minute)
+		r.fake.Configure(neutronfake.WithReadLag(3 * time.Second))
+		r.fake.Inject(neutronfake.OpUpdatePort, 1, neutronfake.Fault{Reply: neutronfake.SlowReply, Delay: r.cfg.CoolDown + 2*time.Second})
+		_, err := r.Acquire(r.within(time.Second), pool.Request{Owner: "a", Spec: r.spec, Attributes: &pool.Attributes{DeviceID: "a"}})
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		r.pass(time.Minute)
+
+		require.Equal(t, id, r.acquire("b").Port.ID)
+		assert.Empty(t, r.port(id).DeviceID)
+	})
+}

@@ -117,6 +117,9 @@ type Observation struct {
 	// Detached says that the port's VM has lost what Attach wrote to it, and that
 	// [Change.Reattach] can put that back. The rest describes the port as it will then be.
 	Detached bool
+	// NeedsRoom says that the port's VM is too full for all that Attach would write. If the port is leased,
+	// the Manager deletes idle ports of that VM.
+	NeedsRoom bool
 	// Disabled says that admin_state_up is false, so the port carries no traffic.
 	Disabled bool
 	// Age is the least time for which the port has not been written, by Neutron's

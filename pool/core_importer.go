@@ -218,6 +218,9 @@ func (im *importer) takeInLeased(c *claim, seen *Observation, found *comparison)
 	if im.mayBeOutdated(c) && !found.dry && (c.unseen || seen.Defect == nil) {
 		im.catchUp(c, seen)
 	}
+	if seen.NeedsRoom && !found.dry {
+		im.makeRoomOn(seen.Spec.Host, len(seen.Port.Addresses))
+	}
 	switch {
 	case errors.Is(seen.Defect, ErrNotReady):
 		return
@@ -228,9 +231,6 @@ func (im *importer) takeInLeased(c *claim, seen *Observation, found *comparison)
 		}
 		return
 	case seen.Defect != nil:
-		if errors.Is(seen.Defect, ErrNoVLANs) && !found.dry {
-			im.makeRoomOn(seen.Spec.Host, len(seen.Port.Addresses))
-		}
 		if found.found(ActionReport, seen.Handle, c.owner, seen.Defect.Error()) && (c.fault == nil || c.untold) {
 			im.setFault(c, fmt.Errorf("port %s of %q: %w", p.ID, c.owner, seen.Defect))
 			// The read may show the middle of what the Manager before was doing.

@@ -85,6 +85,7 @@ func (im *importer) findEarlierLease(a *pendingAcquire) operation {
 				return
 			}
 			// The new name goes first, or a successor could find the owner with two ports.
+			a.claim.nameWithdrawn = true
 			im.writer.update(write{port: own, class: sched.Interactive}, Change{Name: new(IdleName)})(func(error) {
 				earlier := pages.found.ports[i]
 				if im.isUnseenLease(owner, earlier, began) {

@@ -1,6 +1,7 @@
 package pool
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -186,7 +187,7 @@ func (im *importer) restore(h Holding, seen *Observation, found *comparison) {
 	}
 	switch {
 	case seen == nil:
-	case seen.Defect != nil && im.phase == PhaseRunning:
+	case seen.Defect != nil && !errors.Is(seen.Defect, ErrNotReady) && im.phase == PhaseRunning:
 		// The listing is older than the lease, so it may show the port before another Manager had finished it.
 		c.fault = fmt.Errorf("%w: port %s of %q is being read again", ErrNotReady, p.ID, c.owner)
 		c.unseen, c.untold = true, true

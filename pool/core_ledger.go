@@ -141,15 +141,18 @@ func (l *ledger) mayBeOutdated(c *claim) bool {
 // catchUp takes Neutron's word for such a lease, but for the groups that its owner has asked for since.
 func (l *ledger) catchUp(c *claim, seen *Observation) {
 	p := c.port
-	if active := p.Active; c.regrouped {
-		l.observeLeased(p, seen)
-		p.Active = active
-	} else {
-		l.observe(p, seen)
-		p.writes.Set(portstate.Groups, false)
-		p.Active = active || c.unseen && p.Active
-	}
+	active := p.Active
+	l.catchUpOnGroups(c, seen)
+	l.observeLeased(p, seen)
+	p.Active = active || c.unseen && !c.regrouped && p.Active
 	c.unseen = false
+}
+
+func (l *ledger) catchUpOnGroups(c *claim, seen *Observation) {
+	if p := c.port; !c.regrouped {
+		p.setSpec(p.spec.withFilter(seen.Spec.filter()))
+		p.writes.Set(portstate.Groups, false)
+	}
 }
 
 // isStarting reports that the ports which the recovery found are still in quarantine.

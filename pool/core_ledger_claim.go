@@ -24,6 +24,8 @@ type claim struct {
 	untold bool
 	// reread says that the port of a restored lease was read once more, after the Manager before had to be gone.
 	reread bool
+	// nameWithdrawn says that its port had the owner's name for a moment, which a successor may take for a lease.
+	nameWithdrawn bool
 	// regrouped says that its owner has told this Manager which groups it wants.
 	regrouped bool
 	// listed says that Config.Held has listed it, and unused that no caller was given it.

@@ -88,6 +88,7 @@ func (l *lessor) readAgain(c *claim, f *future) operation {
 			l.catchUp(c, seen)
 		case !errors.Is(seen.Defect, ErrNotReady) && (c.fault == nil || c.untold):
 			// That Manager died amid a move. Only the owner may know all of how the port was before.
+			l.catchUpOnGroups(c, seen)
 			l.setFault(c, fmt.Errorf("port %s of %q: %w", c.port.ID, c.owner, seen.Defect))
 			c.untold = false
 			l.reportBroken(c, c.fault)
@@ -150,7 +151,7 @@ func (l *lessor) confirmName(a *pendingAcquire) operation {
 			done(errAbandoned)
 		case (seen.Defect != nil || seen.Detached) && c.fault == nil && l.predecessorMayWrite():
 			done(fmt.Errorf("an earlier Manager may have begun to delete port %s", c.port.ID))
-		case seen.Defect != nil && c.fault == nil && a.req.Host != "":
+		case isPermanent(seen.Defect) && c.fault == nil && a.req.Host != "":
 			done(seen.Defect)
 		default:
 			c.namedAt = 0

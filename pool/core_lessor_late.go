@@ -16,7 +16,7 @@ var errEarlierWrite = errors.New("an earlier write got no answer, and may still 
 func (l *lessor) writeForGood(c *claim, f *future, work operation, then func(error)) {
 	l.writer.enqueue(c.port, work, func(outcome error) {
 		until := c.contradictedUntil()
-		if until.IsZero() || outcome != nil && (!isPermanent(outcome) || l.checkHeld(c) != nil) {
+		if until.IsZero() || outcome != nil && (!until.After(l.now) || !isPermanent(outcome) || l.checkHeld(c) != nil) {
 			then(outcome)
 			return
 		}

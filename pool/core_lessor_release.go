@@ -150,7 +150,7 @@ func (l *lessor) dismiss(c *claim, err error) {
 		default:
 			// A successor may have seen the name, and taken it for a lease.
 			// And an acquire that was given up amid the write of its attributes leaves as much behind as a pod does.
-			l.takeBack(p, c.granted && !c.unused || c.releasing != nil && l.namesAreRecord() || !c.granted && c.attributes == nil)
+			l.takeBack(p, c.granted && !c.unused || c.nameWithdrawn || c.releasing != nil && l.namesAreRecord() || !c.granted && c.attributes == nil)
 		}
 	}
 	for _, p := range c.disputed {

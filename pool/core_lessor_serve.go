@@ -195,9 +195,9 @@ func (l *lessor) handedOver(a *pendingAcquire, err error) {
 	case p.state != leased || isAny(err, errNotClean, ErrPortTaken):
 		// The owner tries the next port. It has lost nothing, not even its place.
 		if p.claim = nil; p.state == leased {
-			l.takeBack(p, false)
+			l.takeBack(p, c.nameWithdrawn)
 		}
-		c.port, a.stage, a.joined = nil, WaitCreating, 0
+		c.port, c.nameWithdrawn, a.stage, a.joined = nil, false, WaitCreating, 0
 		if a.joinLine(true); l.aliases[a.asked] != nil && l.aliases[a.asked] != a.pool {
 			l.transfer(a, l.aliases[a.asked]) // the network has changed meanwhile
 		}

@@ -125,6 +125,9 @@ func (w *writer) updated(p *port, change Change) {
 	if change.Scrub || change.Attributes != nil {
 		p.writes.Set(portstate.Attributes, !change.Attributes.isEmpty())
 	}
+	if change.Attributes != nil && (p.state == cooling || p.state == cleaning) {
+		w.rest(p) // its owner left during the write, and a reset goes by what reads show
+	}
 	if change.Tags != nil {
 		p.writes.Set(portstate.Tags, change.Attributes != nil)
 	}
@@ -207,6 +210,9 @@ func (w *writer) bound(p *port, seen *Observation) {
 	if !seen.Port.isInVM() {
 		// ACTIVE on the old host says nothing of the new one.
 		seen.Port.Active = p.Active && seen.Spec.Host == p.spec.Host
+	}
+	if c := p.claim; c != nil && w.mayBeOutdated(c) {
+		w.catchUpOnGroups(c, seen) // from now on, no listing is taken as news of the Manager before
 	}
 	w.observeLeased(p, seen)
 	p.placed = w.now.Unix()

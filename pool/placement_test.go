@@ -295,3 +295,17 @@ func TestBindNeedsALeaseAndCannotUnplaceASubport(t *testing.T) {
 		r.assertHolds(lease)
 	})
 }
+
+func TestRefusalAfterAnUnansweredWriteEndsTheCall(t *testing.T) {
+	inEachMode(t, func(t *testing.T, r *rig) {
+		r.start()
+		r.acquire("a")
+		r.settle()
+		r.fake.ResetCalls()
+		r.landLate(neutronfake.OpUpdatePort, 10*time.Second)
+		r.fake.Inject(neutronfake.OpUpdatePort, 2000, neutronfake.Fault{Status: http.StatusForbidden})
+
+		require.ErrorIs(t, r.SetSecurityGroups(r.ctx(), "a", []string{r.addGroup()}), pool.ErrForbidden)
+		assert.Less(t, r.fake.CallCount(neutronfake.OpUpdatePort), 20)
+	})
+}

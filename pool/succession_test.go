@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -451,5 +452,33 @@ func TestLaggingReadOfARefusedMoveDoesNotDenyARestoredLease(t *testing.T) {
 		require.ErrorIs(t, r.bindErr("a", "dead"), pool.ErrBinding)
 
 		assert.Equal(t, lease.Port.ID, r.acquire("a").Port.ID)
+	})
+}
+
+func TestPortWhoseNameWasWithdrawnCoolsDown(t *testing.T) {
+	onEachDriver(t, func(t *testing.T, r *rig) {
+		lease := r.restartBeforeReadsShow("a")
+		require.Equal(t, lease.Port.ID, r.acquire("a").Port.ID)
+		named := r.writes()[slices.IndexFunc(r.writes(), func(call neutronfake.Call) bool { return strings.Contains(call.Body, `"name":"a"`) })].ID
+		require.NotEqual(t, lease.Port.ID, named)
+
+		r.fake.Configure(neutronfake.WithReadLag(0))
+		r.pass(r.cfg.CoolDown / 2)
+
+		assert.NotContains(t, r.idle(), named)
+	})
+}
+
+func TestMoveKeepsTheGroupsThatAPredecessorWroteLast(t *testing.T) {
+	onBareMetal(t, func(t *testing.T, r *rig) {
+		r.start()
+		lease, group := r.acquire("a"), r.addGroup()
+		r.restart()
+		r.editPort(lease.Port.ID, fields{"security_groups": []string{group}, "binding:host_id": "dead"})
+
+		r.bind("a", lease.Spec.Host)
+		r.pass(10 * time.Minute)
+
+		assert.Equal(t, []string{group}, r.port(lease.Port.ID).SecurityGroupIDs)
 	})
 }

@@ -107,6 +107,10 @@ func (b *Backend) Update(ctx context.Context, port pool.Handle, change pool.Chan
 		return fmt.Errorf("address pairs and QoS policies are %w by the macvlan driver: only those of the VM's port count", pool.ErrUnsupported)
 	}
 	if change.Reattach {
+		// Another Manager may have taken the pairs off to delete the port.
+		if _, err := b.api.Port(ctx, port.Port.ID); err != nil {
+			return err
+		}
 		b.history.note(port, keepPairs|recheck) // the read may not have shown its delete
 		if _, err := b.carry(ctx, port.Port.ParentID, []pool.Observation{{Handle: port}}); err != nil {
 			return err

@@ -3,6 +3,7 @@ package macvlan
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"sync"
@@ -32,16 +33,6 @@ type entry struct {
 	pool.Handle
 	duties duties
 	at     time.Time
-	// attached are the pairs that it was lately put on its VM with.
-	attached []neutronapi.AddressPair
-}
-
-// essential returns the pairs that a pod on the port must be using. A SLAAC address may be newer than the pod.
-func (e entry) essential() []neutronapi.AddressPair {
-	if e.attached != nil {
-		return e.attached
-	}
-	return slices.DeleteFunc(pairsOf(e.Port), isSLAAC(e.Port))
 }
 
 // duties are what the driver still owes a port.
@@ -52,22 +43,14 @@ const (
 	keepPairs duties = 1 << iota
 	// recheck has the port's pairs taken off if it is gone, at each listing until one after repairTime.
 	recheck
+	// deleted says that the Manager has asked for the port's delete.
+	deleted
 )
 
 func (h *history) note(port pool.Handle, owed duties) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	e := entry{Handle: port, duties: owed, at: time.Now()}
-	if before := h.byMAC[port.Port.MAC.String()]; before.Port.ID == port.Port.ID {
-		e.attached = before.attached
-	}
-	h.byMAC[port.Port.MAC.String()] = e
-}
-
-func (h *history) noteAttached(port pool.Handle) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.byMAC[port.Port.MAC.String()] = entry{port, keepPairs, time.Now(), pairsOf(port.Port)}
+	h.byMAC[port.Port.MAC.String()] = entry{port, owed, time.Now()}
 }
 
 // listed notes a port that a read shows on a VM. At first the Manager before may still be
@@ -90,38 +73,41 @@ func (h *history) doubt(vmPortID string) {
 	defer h.mu.Unlock()
 	for mac, e := range h.byMAC {
 		if e.Port.ParentID == vmPortID {
-			h.byMAC[mac] = entry{e.Handle, e.duties | recheck, time.Now(), e.attached}
+			h.byMAC[mac] = entry{e.Handle, e.duties | recheck, time.Now()}
 		}
 	}
 }
 
 // carriedBy returns the ports whose pairs are to be kept on a VM.
-func (h *history) carriedBy(vmPortID string) []entry {
-	return h.entries(func(e entry) bool { return e.duties&keepPairs != 0 && e.Port.ParentID == vmPortID && !e.isOld() })
+func (h *history) carriedBy(vmPortID string) []pool.Handle {
+	return h.ports(func(e entry) bool { return e.duties&keepPairs != 0 && e.Port.ParentID == vmPortID && !e.isOld() })
 }
 
 // due returns the ports to recheck.
-func (h *history) due() (ports []pool.Handle) {
-	for _, e := range h.entries(func(e entry) bool { return e.duties&recheck != 0 }) {
-		ports = append(ports, e.Handle)
-	}
-	return ports
+func (h *history) due() []pool.Handle {
+	return h.ports(func(e entry) bool { return e.duties&recheck != 0 })
+}
+
+func (h *history) wasDeleted(port pool.Handle) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.byMAC[port.Port.MAC.String()].duties&deleted != 0
 }
 
 func (e entry) isOld() bool { return time.Since(e.at) > repairTime }
 
-func (h *history) entries(wanted func(entry) bool) (found []entry) {
+func (h *history) ports(wanted func(entry) bool) (ports []pool.Handle) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for mac, e := range h.byMAC {
 		if e.duties&recheck == 0 && e.isOld() || time.Since(e.at) > recheckLimit {
 			delete(h.byMAC, mac)
 		} else if wanted(e) {
-			found = append(found, e)
+			ports = append(ports, e.Handle)
 		}
 	}
-	slices.SortFunc(found, func(a, b entry) int { return strings.Compare(a.Port.ID, b.Port.ID) })
-	return found
+	slices.SortFunc(ports, func(a, b pool.Handle) int { return strings.Compare(a.Port.ID, b.Port.ID) })
+	return ports
 }
 
 // forget drops a port's entry once no write can bring its pairs back.
@@ -151,11 +137,23 @@ func (b *Backend) finishDeletes(ctx context.Context) {
 		case !shown[port.Spec.NetworkID]:
 		case stays:
 			b.history.forget(port)
-		default:
-			b.history.note(port, recheck) // no write is to keep its pairs any more
+		case b.history.wasDeleted(port) || b.isGone(ctx, port, all):
+			b.history.note(port, recheck|deleted) // no write is to keep its pairs any more
 			_ = b.dropPairs(ctx, vms, []pool.Handle{port})
 		}
 	}
+}
+
+// isGone asks again for a port that a listing lacks, since a pod may be running on it. If the listing
+// lacks all like it too, they may only be hidden from our credentials.
+func (b *Backend) isGone(ctx context.Context, port pool.Handle, listed []neutronapi.Port) bool {
+	if !slices.ContainsFunc(listed, func(other neutronapi.Port) bool {
+		return other.ProjectID == port.Spec.ProjectID && other.DeviceOwner == neutronapi.DefaultDeviceOwner
+	}) {
+		return false
+	}
+	_, err := b.api.Port(ctx, port.Port.ID)
+	return errors.Is(err, pool.ErrPortGone)
 }
 
 func networksOf(ports []pool.Handle) (ids []string) {

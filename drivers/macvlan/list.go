@@ -89,13 +89,14 @@ func (b *Backend) describe(ctx context.Context, query pool.Query, ports []neutro
 			place(&port, lost)
 			port.Detached = true
 		case onlySLAAC:
-			// Neutron gives every port an address on a new SLAAC subnet. Its pod does not need that one.
+			// Neutron gives every port an address on a new SLAAC subnet. Its pod may run without that one.
 			place(&port, lost)
-			port.Spoiled = "has a SLAAC address for which its VM has no room"
+			port.Spoiled, port.NeedsRoom = "has a SLAAC address for which its VM has no room", true
+			b.history.note(port.Handle, keepPairs|recheck) // or a new port would take the room that is made
 		case isLost && canCarry(lost, port.Handle):
 			place(&port, lost)
 			port.Defect = fmt.Errorf("%w: port %s has lost its address pairs: %w", pool.ErrBinding, port.Port.ID, errFull(lost, int(b.pairLimit.Load())))
-			port.Detached = true // a repair fails for now, but gets it the next room
+			port.Detached, port.NeedsRoom = true, true // a repair fails for now, but gets it the next room
 		case port.Defect == nil:
 			port.Defect = fmt.Errorf("%w: no VM has port %s among its address pairs", pool.ErrBinding, port.Port.ID)
 		}

@@ -79,7 +79,7 @@ func (b *Backend) Attach(ctx context.Context, target pool.Target, ports []pool.O
 	}
 	carried, err := b.carry(ctx, found.ID, ports)
 	for _, port := range carried {
-		b.history.noteAttached(port.Handle)
+		b.history.note(port.Handle, keepPairs)
 	}
 	return carried, err
 }
@@ -102,9 +102,10 @@ func (b *Backend) carry(ctx context.Context, vmPortID string, ports []pool.Obser
 			}
 		}
 		// Those that a late write has dropped come first, or new ports would take their room.
+		// Their SLAAC addresses wait, since those may be newer than their pods.
 		kept := b.history.carriedBy(vmPortID)
 		for _, port := range kept {
-			addIfRoom(port.essential(), nil)
+			addIfRoom(slices.DeleteFunc(pairsOf(port.Port), isSLAAC(port.Port)), nil)
 		}
 		for _, port := range kept {
 			addIfRoom(pairsOf(port.Port), nil)
@@ -147,7 +148,7 @@ func (b *Backend) Delete(ctx context.Context, handles []pool.Handle) ([]string, 
 		return nil, err
 	}
 	for _, handle := range handles {
-		b.history.note(handle, recheck)
+		b.history.note(handle, recheck|deleted)
 	}
 	vms, err := b.carriersOf(ctx, handles)
 	if err != nil {

@@ -3,7 +3,10 @@ package macvlan_test
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"net/netip"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -271,6 +274,7 @@ func TestAPodThatStartedWithASLAACAddressTakesItBackFromAnIdlePort(t *testing.T)
 		m, _ := drivertest.Start(t)(macvlan.New(s.MemberClient(neutronfake.DefaultProjectID), cfg))
 		require.NoError(t, m.Prewarm(t.Context(), s.spec, 3))
 		lease := drivertest.Acquire(t, m, "pod", s.spec)
+		time.Sleep(6 * time.Minute)
 		pairs := s.pairsWithout(lease)
 		for len(pairs) < 9 {
 			pairs = append(pairs, ports.AddressPair{IPAddress: fmt.Sprint("192.0.2.", len(pairs))})
@@ -301,4 +305,40 @@ func TestAReadFromBeforeOurOwnWriteDoesNotEndAnEditOfPairs(t *testing.T) {
 		require.NoError(t, set())
 		assert.Empty(t, s.pairs())
 	})
+}
+
+func TestListingsThatShowOnlyTheVMCutOffNoPod(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t)
+		old, stop := s.start("test")
+		lease := drivertest.Acquire(t, old, "pod", s.spec)
+		time.Sleep(time.Minute)
+		stop()
+		client := s.MemberClient(neutronfake.DefaultProjectID)
+		hiding := &showingOnly{RoundTripper: client.HTTPClient.Transport, portID: s.vm.PortID}
+		client.HTTPClient.Transport = hiding
+		drivertest.Start(t)(macvlan.New(client, drivertest.Config("test")))
+
+		hiding.on.Store(true)
+		time.Sleep(15 * time.Minute)
+
+		s.assertCarried(lease)
+	})
+}
+
+// showingOnly narrows every listing of ports to one port, once it is on.
+type showingOnly struct {
+	http.RoundTripper
+	portID string
+	on     atomic.Bool
+}
+
+func (s *showingOnly) RoundTrip(req *http.Request) (*http.Response, error) {
+	if s.on.Load() && req.Method == http.MethodGet && strings.HasSuffix(req.URL.Path, "/ports") {
+		query := req.URL.Query()
+		query.Set("id", s.portID)
+		req = req.Clone(req.Context())
+		req.URL.RawQuery = query.Encode()
+	}
+	return s.RoundTripper.RoundTrip(req)
 }

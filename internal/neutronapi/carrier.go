@@ -18,7 +18,7 @@ import (
 
 // A carrier is a VM's port that lets other ports' traffic through, by address pairs.
 
-var carrierFields = []string{"id", "network_id", "mac_address", "fixed_ips", "allowed_address_pairs", "port_security_enabled"}
+var carrierFields = []string{"id", "project_id", "network_id", "device_owner", "mac_address", "fixed_ips", "allowed_address_pairs", "port_security_enabled"}
 
 // CarrierAt returns the port that has an address on a network.
 func (c *Client) CarrierAt(ctx context.Context, networkID string, address netip.Addr) (Port, error) {
