@@ -218,3 +218,16 @@ func TestAttributesThatLandAfterTheirOwnerHasLeftAreNotPassedOn(t *testing.T) {
 		assert.Empty(t, r.port(id).DeviceID)
 	})
 }
+
+func TestFailedTagsOfAPortTooNewForReadsDoNotLoseIt(t *testing.T) {
+	onBareMetal(t, func(t *testing.T, r *rig) {
+		r.onDemand()
+		r.start()
+		r.fake.Configure(neutronfake.WithReadLag(3 * time.Second))
+		r.fake.Inject(neutronfake.OpUpdateTags, 1, neutronfake.Fault{})
+
+		lease := r.askWith("pod", &pool.Attributes{Tags: []string{"own"}}).lease()
+
+		assert.Equal(t, []string{lease.Port.ID}, portIDs(r.ports()))
+	})
+}

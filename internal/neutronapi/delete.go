@@ -44,8 +44,7 @@ func (c *Client) readAndDelete(ctx context.Context, handles []pool.Handle) ([]st
 	}
 	for _, id := range byTrunk[""] {
 		if !slices.ContainsFunc(loose, func(p Port) bool { return p.ID == id }) {
-			// It is gone, or too new for a read to show it. The answer to an empty write does not lag.
-			if port, err := c.put(ctx, "update port", id, struct{}{}); err == nil {
+			if port, err := c.touch(ctx, id); err == nil {
 				port.Revision = nil // a write's answer may have an old one
 				loose = append(loose, port)
 			} else if !isRefusal(err) {

@@ -126,11 +126,20 @@ func (c *Client) putFilter(ctx context.Context, handle pool.Handle, wanted pool.
 func (c *Client) confirmGone(ctx context.Context, id string, err error) error {
 	notFound := Refused(err, "TagResourceNotFound", "HTTPNotFound")
 	if notFound || Refused(err, "HTTPInternalServerError") {
-		if _, readErr := c.Port(ctx, id); errors.Is(readErr, pool.ErrPortGone) || notFound && readErr != nil {
+		_, readErr := c.Port(ctx, id)
+		if errors.Is(readErr, pool.ErrPortGone) {
+			_, readErr = c.touch(ctx, id)
+		}
+		if errors.Is(readErr, pool.ErrPortGone) || notFound && readErr != nil {
 			return readErr
 		}
 	}
 	return err
+}
+
+// touch is for a port that is gone, or too new for a read to show it. The answer to an empty write does not lag.
+func (c *Client) touch(ctx context.Context, id string) (Port, error) {
+	return c.put(ctx, "update port", id, struct{}{})
 }
 
 // Binding is a write of a port's placement. Nil fields stay as they are.
