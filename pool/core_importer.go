@@ -218,8 +218,8 @@ func (im *importer) takeInLeased(c *claim, seen *Observation, found *comparison)
 	if im.mayBeOutdated(c) && !found.dry && (c.unseen || seen.Defect == nil) {
 		im.catchUp(c, seen)
 	}
-	if seen.NeedsRoom && !found.dry {
-		im.makeRoomOn(seen.Spec.Host, len(seen.Port.Addresses))
+	if seen.NeedsRoom && !found.dry && im.makeRoomOn(seen.Spec.Host, len(seen.Port.Addresses)) && !seen.Detached {
+		im.writer.repair(c, Change{Reattach: true}) // it may fail for now, but no new port takes the room
 	}
 	switch {
 	case errors.Is(seen.Defect, ErrNotReady):
@@ -275,13 +275,15 @@ func (im *importer) follow(c *claim, seen *Observation, found *comparison) {
 }
 
 // makeRoomOn gives up a VM's idle ports for a running pod that has lost its place there.
-func (im *importer) makeRoomOn(host string, n int) {
+func (im *importer) makeRoomOn(host string, n int) (made bool) {
 	for _, pool := range im.byHost[host] {
 		for ; n > 0 && pool.count(idle) > 0; n-- {
 			im.discard(pool.leastWanted())
 			im.reconcileBy(im.now.Add(im.cfg.CallTimeout))
+			made = true
 		}
 	}
+	return made
 }
 
 func (im *importer) bindBack(c *claim) {

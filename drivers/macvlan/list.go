@@ -92,7 +92,6 @@ func (b *Backend) describe(ctx context.Context, query pool.Query, ports []neutro
 			// Neutron gives every port an address on a new SLAAC subnet. Its pod may run without that one.
 			place(&port, lost)
 			port.Spoiled, port.NeedsRoom = "has a SLAAC address for which its VM has no room", true
-			b.history.note(port.Handle, keepPairs|recheck) // or a new port would take the room that is made
 		case isLost && canCarry(lost, port.Handle):
 			place(&port, lost)
 			port.Defect = fmt.Errorf("%w: port %s has lost its address pairs: %w", pool.ErrBinding, port.Port.ID, errFull(lost, int(b.pairLimit.Load())))
