@@ -22,6 +22,11 @@ type unconfirmedCreate struct {
 	searched time.Time
 }
 
+// isOverdue reports that a search has missed some of its ports, or that it was placed long ago.
+func (u *unconfirmedCreate) isOverdue(now time.Time, patience time.Duration) bool {
+	return !u.searched.IsZero() || now.Sub(u.placed) >= patience
+}
+
 // search looks for the ports of a pool's unconfirmed creates.
 type search struct {
 	busy    bool
@@ -149,6 +154,14 @@ func (f *filler) claimOrImport(seen *Observation, found *comparison) {
 		return
 	}
 	u, fl := f.unconfirmed[i], &f.unconfirmed[i].pool.filling
+	if wait := f.cfg.CoolDown - seen.Age; wait > 0 && !u.pool.key.isFixed() && u.isOverdue(f.now, f.cfg.CoolDown) {
+		// So long after the order, a successor may have made it. But the two overlap for less than a cool-down.
+		if !found.dry {
+			f.searchBy(u.pool, f.now.Add(wait))
+			f.expectLateWrite()
+		}
+		return
+	}
 	if !found.found(ActionTakeIn, seen.Handle, "", "an unconfirmed create made it") {
 		return
 	}

@@ -160,7 +160,7 @@ func (g *guard) decide(p *port, seen *Observation) {
 	switch {
 	case seen.TakenBy != "":
 		g.setAside(p, "it is attached to "+seen.TakenBy)
-	case p.home == g.outside && isOurs && seen.Defect == nil && seen.Spoiled == "":
+	case p.home == g.outside && isOurs && seen.Defect == nil && seen.Spoiled == "" && !p.trust.IsForfeit():
 		// It was half made when it was found.
 		g.move(p, gone)
 		g.importer.importPort(seen, &comparison{})

@@ -482,3 +482,42 @@ func TestMoveKeepsTheGroupsThatAPredecessorWroteLast(t *testing.T) {
 		assert.Equal(t, []string{group}, r.port(lease.Port.ID).SecurityGroupIDs)
 	})
 }
+
+func TestUnansweredCreateDoesNotClaimASuccessorsPort(t *testing.T) {
+	onBareMetal(t, func(t *testing.T, r *rig) {
+		r.useStore()
+		r.onDemand()
+		r.start()
+		old := r.Manager
+		r.fake.Inject(neutronfake.OpCreatePort, 1, neutronfake.Fault{Reply: neutronfake.DropConnection})
+		r.acquire("resident")
+		r.start()
+
+		r.prewarm(r.spec, 1)
+		r.pass(r.cfg.CoolDown / 2)
+
+		assert.Zero(t, old.Stats().Ports.Idle)
+	})
+}
+
+func TestPortFoundHalfMovedIsDeletedOnceItsHostIsGone(t *testing.T) {
+	onBareMetal(t, func(t *testing.T, r *rig) {
+		r.useStore()
+		r.start()
+		host := r.addHost()
+		resident := r.runPods("resident", 1)[0]
+		lease := r.acquireWith("a", r.specOn(host))
+		r.editPort(lease.Port.ID, fields{"binding:host_id": "dead"})
+		r.restart()
+		r.plug(r.bind("a", host))
+		r.fake.RemoveHost(host)
+		r.distortRecord(func(all []pool.Holding) []pool.Holding {
+			return slices.DeleteFunc(all, func(h pool.Holding) bool { return h.Owner == "a" })
+		})
+
+		require.Equal(t, []string{"a"}, r.prune(resident.Owner))
+		r.pass(10 * time.Minute)
+
+		assert.False(t, r.exists(lease.Port.ID))
+	})
+}
