@@ -75,11 +75,11 @@ func (im *importer) findEarlierLease(a *pendingAcquire) operation {
 				done(err)
 				return
 			}
-			if shown := pages.found.byID[own.ID]; (shown == nil || shown.Name != owner) && began.Before(im.started.Add(im.maxLag())) {
+			i := slices.IndexFunc(pages.found.ports, func(seen *Observation) bool { return im.isUnseenLease(owner, seen, began) })
+			if shown := pages.found.byID[own.ID]; i < 0 && (shown == nil || shown.Name != owner) && began.Before(im.started.Add(im.maxLag())) {
 				done(errReadsLag)
 				return
 			}
-			i := slices.IndexFunc(pages.found.ports, func(seen *Observation) bool { return im.isUnseenLease(owner, seen, began) })
 			if i < 0 {
 				done(nil)
 				return

@@ -30,6 +30,7 @@ var (
 func TestRareSeeds(t *testing.T) {
 	for seed, what := range map[uint64]string{
 		42201: "a half-made port turns out whole during a Drain",
+		46328: "a second crash comes while an owner has two ports",
 		51244: "a recovered port goes missing between its check and its reset",
 		81589: "a wrong record gives a running pod's port to a dead owner too",
 	} {
