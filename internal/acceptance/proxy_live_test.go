@@ -58,15 +58,19 @@ func TestLiveSoakRestartRecoversThroughAProxyThatCutsAWholeListingShort(t *testi
 	listing, direct := time.Since(began), *s.client
 	target, err := url.Parse(s.client.ResourceBaseURL())
 	require.NoError(t, err)
-	proxy := httptest.NewServer(http.TimeoutHandler(httputil.NewSingleHostReverseProxy(&url.URL{Scheme: target.Scheme, Host: target.Host}), listing/2, ""))
-	defer proxy.Close()
-	s.client.ResourceBase = proxy.URL + target.Path
-	_, err = backend.List(ctx, pool.Query{MarkID: s.cfg.ID})
-	require.Error(t, err, "the proxy lets a whole listing through")
+	// The machine may have been busier for that listing than it is for the next.
+	limit := listing
+	for err == nil {
+		limit /= 2
+		proxy := httptest.NewServer(http.TimeoutHandler(httputil.NewSingleHostReverseProxy(&url.URL{Scheme: target.Scheme, Host: target.Host}), limit, ""))
+		t.Cleanup(proxy.Close)
+		s.client.ResourceBase = proxy.URL + target.Path
+		_, err = backend.List(ctx, pool.Query{MarkID: s.cfg.ID})
+	}
 
 	began = time.Now()
 	start()
-	t.Logf("one listing takes %v; behind a timeout of %v, recovery took %v", listing, listing/2, time.Since(began))
+	t.Logf("one listing takes %v; behind a timeout of %v, recovery took %v", listing, limit, time.Since(began))
 	assert.Equal(t, ports, s.Stats().Ports.Leased)
 
 	s.stop()
