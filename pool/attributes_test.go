@@ -182,7 +182,7 @@ func TestFailedLookAtAFormerVIPsHolderRefusesNobody(t *testing.T) {
 	inEachMode(t, func(t *testing.T, r *rig) {
 		r.onDemand()
 		r.start()
-		address := r.acquire("first").Port.Addresses[0].Prefix.Addr().Next().Next()
+		address := addressOf(r.acquire("first")).Next().Next()
 		holder := r.addPort(neutronfake.PortOpts{})
 		r.editPort(holder.ID, fields{"allowed_address_pairs": []fields{{"ip_address": address}}})
 		r.release("first")
@@ -195,7 +195,7 @@ func TestFailedLookAtAFormerVIPsHolderRefusesNobody(t *testing.T) {
 			return nil
 		})
 
-		assert.Equal(t, address, r.askFor("next", address).lease().Port.Addresses[0].Prefix.Addr())
+		assert.Equal(t, address, addressOf(r.askFor("next", address).lease()))
 		assert.Equal(t, 1, r.fake.CallCount(neutronfake.OpDeletePort), "the port that was in doubt")
 	})
 }

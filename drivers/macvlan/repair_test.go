@@ -113,14 +113,18 @@ func TestASlowWriteBringsBackNoPairOfADeletedPort(t *testing.T) {
 	})
 }
 
+func (s *site) addSLAACSubnet() {
+	require.NoError(s.t, subnets.Create(s.t.Context(), s.Client(), subnets.CreateOpts{
+		NetworkID: s.spec.NetworkID, IPVersion: 6, CIDR: "fd00::/64", IPv6AddressMode: "slaac", IPv6RAMode: "slaac",
+	}).Err)
+}
+
 // fillAndAddSLAACSubnet leaves every pod of a full VM with an address that has no room.
 func (s *site) fillAndAddSLAACSubnet(m *pool.Manager) (last pool.Lease) {
 	for i := range 10 {
 		last = drivertest.Acquire(s.t, m, fmt.Sprint("pod-", i), s.spec)
 	}
-	require.NoError(s.t, subnets.Create(s.t.Context(), s.Client(), subnets.CreateOpts{
-		NetworkID: s.spec.NetworkID, IPVersion: 6, CIDR: "fd00::/64", IPv6AddressMode: "slaac", IPv6RAMode: "slaac",
-	}).Err)
+	s.addSLAACSubnet()
 	time.Sleep(20 * time.Minute)
 	return last
 }
@@ -266,9 +270,7 @@ func (s *site) pairsWithout(lease pool.Lease) (others []ports.AddressPair) {
 func TestAPodThatStartedWithASLAACAddressTakesItBackFromAnIdlePort(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSite(t)
-		require.NoError(t, subnets.Create(t.Context(), s.Client(), subnets.CreateOpts{
-			NetworkID: s.spec.NetworkID, IPVersion: 6, CIDR: "fd00::/64", IPv6AddressMode: "slaac", IPv6RAMode: "slaac",
-		}).Err)
+		s.addSLAACSubnet()
 		cfg := drivertest.Config("test")
 		cfg.Min = 0 // so the driver does not learn the VM's limit before the repair
 		m, _ := drivertest.Start(t)(macvlan.New(s.MemberClient(neutronfake.DefaultProjectID), cfg))
