@@ -196,11 +196,16 @@ func (w *writer) relocate(wr write, move Move, defect *error) operation {
 			call := &bindCall{port: p.handle(), move: move}
 			return &job{call: call, apply: func(err error) {
 				if err != nil {
-					err = w.failed(p, lateWrite{host: &move.Host}, err)
-				} else if w.bound(p, &call.seen); defect != nil {
+					done(w.failed(p, lateWrite{host: &move.Host}, err))
+					return
+				}
+				if p.writes.MayChange(portstate.Host) && !move.hasProfile() {
+					call.seen.Port.Profile = nil // one in the answer is a late write's, which must be undone
+				}
+				if w.bound(p, &call.seen); defect != nil {
 					*defect = call.seen.Defect
 				}
-				done(err)
+				done(nil)
 			}}
 		})
 	}

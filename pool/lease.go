@@ -71,6 +71,11 @@ type Placement struct {
 	Profile json.RawMessage
 }
 
+func (p Placement) hasProfile() bool {
+	var keys map[string]json.RawMessage
+	return json.Unmarshal(p.Profile, &keys) == nil && len(keys) > 0
+}
+
 func (l Lease) clone() Lease {
 	l.Spec = l.Spec.canonical()
 	l.Port.MAC, l.Port.VIFDetails = cloneBoth[byte](l.Port.MAC, l.Port.VIFDetails)

@@ -170,6 +170,34 @@ func TestBindThatLandsLateIsMovedBack(t *testing.T) {
 	})
 }
 
+func TestProfileThatLandsDuringALaterBindIsClearedAgain(t *testing.T) {
+	for name, to := range map[string]pool.Placement{
+		"same host":    {Host: "rack1-a"},
+		"other host":   {Host: "rack1-b"},
+		"empty object": {Host: "rack1-b", Profile: json.RawMessage(`{}`)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			onRouted(t, func(t *testing.T, r *rig) {
+				r.start()
+				id := r.acquire("a").Port.ID
+				r.bind("a", "rack1-a")
+				r.landLate(neutronfake.OpUpdatePort, 5*time.Second)
+				_, err := r.Bind(r.within(time.Millisecond), "a", pool.Placement{Host: "rack1-a", Profile: json.RawMessage(`{"slot":"x7"}`)})
+				require.ErrorIs(t, err, context.DeadlineExceeded)
+				r.fake.Configure(neutronfake.WithIfMatchRace(10 * time.Second))
+
+				lease, err := r.Bind(r.ctx(), "a", to)
+				require.NoError(t, err)
+				r.pass(2 * time.Minute)
+
+				assert.Empty(t, lease.Port.Profile)
+				assert.Empty(t, r.profile(id))
+				r.assertHolds(lease)
+			})
+		})
+	}
+}
+
 func TestRefusedBindIsReportedOnlyOnceNoLateWriteCanMoveThePort(t *testing.T) {
 	onBareMetal(t, func(t *testing.T, r *rig) {
 		r.start()
