@@ -154,7 +154,18 @@ type caller struct {
 
 // caller starts a pod, and forgives what it loses before its first answer.
 func (n namespace) caller(name, node, target string) *caller {
+	n.bypassFlowCaches()
 	return n.follow(n.start(name, node, "call", target))
+}
+
+// bypassFlowCaches keeps the lab's own switches from losing packets until the test ends. On any
+// change of a link, the userspace switch empties its routes and reads them again. A cached
+// tunnel flow that is checked in that moment turns into a drop.
+func (c *cluster) bypassFlowCaches() {
+	for _, node := range nodes {
+		c.on(node, "ovs-vsctl set Open_vSwitch . other_config:flow-limit=0")
+		c.t.Cleanup(func() { c.on(node, "ovs-vsctl remove Open_vSwitch . other_config flow-limit") })
+	}
 }
 
 // holder is a caller that keeps one connection.
