@@ -147,12 +147,18 @@ func get(target string) (string, error) {
 	return string(body), err
 }
 
+// nextUDPSource counts up from a port that the kernel picks. A random port may repeat while conntrack
+// remembers it, and kube-proxy then sends the call to the same replica, even one that has just stopped.
+var nextUDPSource net.UDPAddr
+
 func getUDP(ctx context.Context, address string) (string, error) {
-	conn, err := new(net.Dialer).DialContext(ctx, "udp", address)
+	conn, err := (&net.Dialer{LocalAddr: &nextUDPSource}).DialContext(ctx, "udp", address)
 	if err != nil {
+		nextUDPSource.Port = 0
 		return "", err
 	}
 	defer conn.Close()
+	nextUDPSource.Port = (conn.LocalAddr().(*net.UDPAddr).Port + 1) % (1 << 16)
 	deadline, _ := ctx.Deadline()
 	_, err = conn.Write([]byte("?"))
 	if err := errors.Join(err, conn.SetDeadline(deadline)); err != nil {
