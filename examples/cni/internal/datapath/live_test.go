@@ -9,7 +9,10 @@ import (
 	"net"
 	"net/netip"
 	"os/exec"
+	"runtime"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -80,15 +83,24 @@ func (s *site) route(shortcuts ...Shortcut) {
 
 // pod returns 10.0.0.N, which answers datagrams on port 53 with N and its caller's address.
 func (s *site) pod(n int) (ns.NetNS, wiring.Attachment) {
+	netns, a := s.podWithoutLink(n)
+	s.link(a)
+	return netns, a
+}
+
+func (s *site) link(a wiring.Attachment) {
+	plan, _ := s.node.PlanFor(a)
+	for range 2 { // it may be repeated
+		s.in(s.onNode, func() error { return errors.Join(Link(a), plan.Apply(s.t.Context(), a)) })
+	}
+}
+
+func (s *site) podWithoutLink(n int) (ns.NetNS, wiring.Attachment) {
 	netns := testns.New(s.t)
 	s.plug(netns, "eth0", n)
 	a := wiring.Attachment{ID: wiring.AttachmentID{ContainerID: fmt.Sprint(n)}, Netns: netns.Path(), Ports: []wiring.Port{{
 		Name: "eth0", MTU: 1500, Addresses: []wiring.Address{{Prefix: netip.MustParsePrefix(fmt.Sprintf("10.0.0.%d/24", n))}},
 	}}}
-	plan, _ := s.node.PlanFor(a)
-	for range 2 { // it may be repeated
-		s.in(s.onNode, func() error { return errors.Join(Link(a), plan.Apply(s.t.Context(), a)) })
-	}
 	server := s.socket(netns, 53)
 	go func() {
 		for _, from, err := server.ReadFromUDPAddrPort(make([]byte, 1)); err == nil; _, from, err = server.ReadFromUDPAddrPort(make([]byte, 1)) {
@@ -133,22 +145,36 @@ func TestLiveLinksKeepOneSocketsCallsToAPodAndItsServiceApart(t *testing.T) {
 	assert.Contains(t, s.ask(s.socket(s.onNode, 4000), "10.0.0.1:53"), "1 ", "a probe does not")
 }
 
-// On the way back to the node, the Service's replies look just like those of the direct connection.
-func TestLiveLinksKeepConnectionsFromOnePortToAPodAndItsServiceApart(t *testing.T) {
-	s := newSite(t)
-	client, _ := s.pod(1)
-	server, _ := s.pod(2)
+// echo makes a pod answer connections to port 53 too.
+func (s *site) echo(netns ns.NetNS) {
 	var listener net.Listener
-	s.in(server, func() (err error) {
+	s.in(netns, func() (err error) {
 		listener, err = net.Listen("tcp", ":53")
 		return err
 	})
-	defer listener.Close()
+	s.t.Cleanup(func() { _ = listener.Close() })
 	go func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
 			go io.Copy(conn, conn) //nolint:errcheck // the client notices
 		}
 	}()
+}
+
+func exchange(conn net.Conn) error {
+	_, err := conn.Write([]byte("?"))
+	if err := errors.Join(err, conn.SetDeadline(time.Now().Add(10*time.Second))); err != nil {
+		return err
+	}
+	_, err = conn.Read(make([]byte, 64))
+	return err
+}
+
+// On the way back to the node, the Service's replies look just like those of the direct connection.
+func TestLiveLinksKeepConnectionsFromOnePortToAPodAndItsServiceApart(t *testing.T) {
+	s := newSite(t)
+	client, _ := s.pod(1)
+	server, _ := s.pod(2)
+	s.echo(server)
 	share := func(_, _ string, socket syscall.RawConn) error {
 		return socket.Control(func(fd uintptr) {
 			assert.NoError(t, unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEADDR, 1))
@@ -164,13 +190,52 @@ func TestLiveLinksKeepConnectionsFromOnePortToAPodAndItsServiceApart(t *testing.
 				})
 				defer conns[i].Close()
 				for _, conn := range slices.Repeat(conns[:i+1], 2) {
-					_, err := conn.Write([]byte("?"))
-					require.NoError(t, errors.Join(err, conn.SetDeadline(time.Now().Add(10*time.Second))))
-					_, err = conn.Read(make([]byte, 64))
-					require.NoError(t, err)
+					require.NoError(t, exchange(conn))
 				}
 			}
 		}
+	}
+}
+
+// The kernel tracks a pod's connections from a moment before its rules apply, or all along if a sidecar has rules.
+func TestLiveLinksCutNoConnectionOfAPodThatRanWithout(t *testing.T) {
+	for name, pod := range map[string]struct {
+		ownRules string
+		busy     bool
+	}{
+		"idle":    {},
+		"busy":    {busy: true},
+		"tracked": {ownRules: "table ip own { chain out { type filter hook output priority 0; ct state invalid drop; }; }"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSite(t)
+			s.node.Guarded = false
+			s.route()
+			server, _ := s.pod(2)
+			s.echo(server)
+			client, a := s.podWithoutLink(1)
+			s.sh(client, "ip route add 10.96.0.0/24 via 10.0.0.254; echo '"+pod.ownRules+"' | nft -f -")
+			var conn net.Conn
+			s.in(client, func() (err error) {
+				conn, err = net.Dial("tcp", "10.96.0.2:53")
+				return err
+			})
+			defer conn.Close()
+			require.NoError(t, exchange(conn))
+
+			var linked atomic.Bool
+			var calls sync.WaitGroup
+			calls.Go(func() {
+				for pod.busy && !linked.Load() && assert.NoError(t, exchange(conn)) {
+					runtime.Gosched()
+				}
+			})
+			s.link(a)
+			linked.Store(true)
+			calls.Wait()
+			assert.NoError(t, exchange(conn))
+			assert.Equal(t, "2 10.0.0.1", s.ask(s.socket(client, 4000), "10.96.0.2:53"), "a new one takes the link")
+		})
 	}
 }
 

@@ -20,6 +20,8 @@ const (
 	toInlet
 	// toPort skips the node, whatever the destination.
 	toPort
+	// begunOnLink is on the pod's own calls to the node and to Services.
+	begunOnLink
 )
 
 // A pod's routing tables.
@@ -135,11 +137,14 @@ func (p Plan) rules(main wiring.Port, index int) (string, error) {
 		Addresses []string
 	}
 	data := struct {
-		Link, InletMAC          string
-		Port, Zone              int
-		ToNode, ToInlet, ToPort uint32
-		Families                []ofFamily
-	}{Port: index, Link: linkInPod, InletMAC: p.inlet.MAC, Zone: protocol, ToNode: toNode, ToInlet: toInlet, ToPort: toPort}
+		Link, InletMAC                       string
+		Port, Zone                           int
+		ToNode, ToInlet, ToPort, BegunOnLink uint32
+		Families                             []ofFamily
+	}{
+		Port: index, Link: linkInPod, InletMAC: p.inlet.MAC, Zone: protocol,
+		ToNode: toNode, ToInlet: toInlet, ToPort: toPort, BegunOnLink: begunOnLink,
+	}
 	for _, f := range familiesOf(main) {
 		data.Families = append(data.Families, ofFamily{f, texts(f.addresses(main.Addresses))})
 	}
