@@ -125,6 +125,22 @@ func TestANetworkThatHangsKeepsToItsShare(t *testing.T) {
 	assert.Contains(t, b.Obstacle(queued, b.now), "hang on network sick")
 }
 
+func TestAShrinkingLimitLeavesAnotherNetworkItsFirstCall(t *testing.T) {
+	b := newBench(128)
+	b.push(100, create(sched.Waiter, "busy"))
+	busy := b.startAll()
+	update := sched.Route{Class: sched.Interactive, Op: "update", Network: "busy"}
+	for took := 10 * time.Millisecond; b.Status(b.now).Limit >= len(busy); took += 60 * time.Millisecond {
+		b.push(1, update)
+		b.runOne(took, sched.Succeeded)
+	}
+	require.Equal(t, len(busy), b.Status(b.now).UnderWay)
+	require.Zero(t, b.Status(b.now).Hung)
+
+	first := b.push(1, create(sched.Waiter, "other"))
+	assert.Equal(t, []*ticket{first}, b.startAll())
+}
+
 // serve works the queue off with that many API workers, and returns the most calls under way.
 func (b *bench) serve(workers int, each time.Duration) (peak int) {
 	free := make([]time.Time, workers)

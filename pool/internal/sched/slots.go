@@ -57,7 +57,9 @@ type slots struct {
 	newestAnswered time.Time
 	// allOverdue says that every call that takes up a slot is overdue.
 	allOverdue bool
-	idleSince  time.Time
+	// excess counts the slots that networks hold beyond their share, as after the limit has shrunk.
+	excess    int
+	idleSince time.Time
 	// waiterServed is when a call for a waiting owner last began.
 	waiterServed time.Time
 }
@@ -90,6 +92,10 @@ func (s *slots) review(now time.Time) {
 			s.markHung(c, now)
 		}
 	}
+	s.excess = 0
+	for _, load := range s.byNetwork {
+		s.excess += max(0, load.calls-load.hung-threeQuarters(s.limit.current()))
+	}
 }
 
 func (s *slots) markHung(c *call, now time.Time) {
@@ -118,7 +124,7 @@ func (s *slots) mayAdmitAny(class Class, now time.Time) bool {
 		}
 		return s.active() < max(1, share) && len(s.calls) < threeQuarters(s.ceiling)
 	}
-	return len(s.calls) < s.ceiling && (s.active() <= s.limit.current() || s.allOverdue)
+	return len(s.calls) < s.ceiling && (s.active()-s.excess <= s.limit.current() || s.allOverdue)
 }
 
 func (s *slots) admitsNetwork(class Class, at site) bool {
@@ -127,7 +133,7 @@ func (s *slots) admitsNetwork(class Class, at site) bool {
 	case load == nil && class == Waiter:
 		// A network's first call may use the reserve, so that it does not wait behind
 		// another network's burst. If all calls are overdue, it finds out who is at fault.
-		return (s.active() < limit || s.allOverdue) && len(s.calls) < max(threeQuarters(s.ceiling), s.ceiling-1)
+		return (s.active()-s.excess < limit || s.allOverdue) && len(s.calls) < max(threeQuarters(s.ceiling), s.ceiling-1)
 	case load == nil:
 		return true
 	case s.needsProbe(load):
