@@ -3,11 +3,8 @@
 package main
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"sync"
 	"sync/atomic"
@@ -18,24 +15,6 @@ const (
 	measureFor = 3 * time.Second
 	dialers    = 4
 )
-
-var holding bool
-
-func hold(target string) {
-	var dialled atomic.Bool
-	holding = true
-	transport := http.DefaultTransport.(*http.Transport)
-	transport.ForceAttemptHTTP2 = false // the API server hangs up on an anonymous client that uses it
-	transport.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
-		if dialled.Load() {
-			return nil, errors.New("the connection was cut")
-		}
-		conn, err := new(net.Dialer).DialContext(ctx, network, address)
-		dialled.Store(err == nil)
-		return conn, err
-	}
-	call(target)
-}
 
 // pull leaves out the first second, in which a limit's burst is spent.
 func pull(target string) {

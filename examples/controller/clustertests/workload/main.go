@@ -134,7 +134,7 @@ func get(target string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	request.Close = !holding
+	request.Close = true
 	reply, err := http.DefaultClient.Do(request) //nolint:gosec // as above
 	if err != nil {
 		return "", err
